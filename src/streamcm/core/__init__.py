@@ -1,0 +1,1 @@
+"""The layer under the accumulators: encoding, counting, formulas and checksummed files."""
