@@ -1,0 +1,181 @@
+"""CSV and its kin. Arrow parses regular blocks; the csv module takes and explains the rest."""
+
+import contextlib
+import csv
+import functools
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streamcm.limits import LINE_BYTES
+from streamcm.readers.header import TITLE_ROWS, Wanted
+from streamcm.readers.lines import Block, Text, after_last_line
+from streamcm.readers.options import Column
+from streamcm.readers.pieces import Batch, FileError, Piece, Table, whole
+
+_DELIMITERS = ",;\t|"
+_LAST_ODD_QUOTES = re.compile(rb'.*(")(?<!"")(?:"")*+(?!")', re.DOTALL)
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+
+
+def open_delimited(text: Text, wanted: Wanted) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
+    top = _top(text)
+    delimiter, names, lines = max(
+        (_header(top, delimiter, wanted) for delimiter in _DELIMITERS),
+        key=lambda header: wanted.fit(header[1]),
+    )
+    padded = f'{delimiter} "'.encode() in b"".join(top)
+    layout = _Layout(delimiter, padded, names, wanted.find(names))
+    start = sum(map(len, top[:lines]))
+
+    def pieces() -> Iterator[Piece]:
+        for block in text.blocks(start, layout.after_last_row):
+            yield Piece(
+                functools.partial(layout.decode, block),
+                functools.partial(layout.place, block),
+                block.progress,
+            )
+
+    return Table(pieces, decimal_point=delimiter == ",")
+
+
+def _top(text: Text) -> list[bytes]:
+    """The lines among which the header is."""
+    top: list[bytes] = []
+    for block in itertools.islice(text.blocks(), 2):
+        block.checked()
+        top += block.data.splitlines(keepends=True)[: TITLE_ROWS - len(top)]
+        if len(top) == TITLE_ROWS:
+            break
+    return top
+
+
+def _header(top: list[bytes], delimiter: str, wanted: Wanted) -> tuple[str, list[str], int]:
+    """The best header with this delimiter, and the number of lines up to its end."""
+    lines = (line.decode("utf-8-sig") for line in top)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = [(names, reader.line_num) for names in reader]
+    return delimiter, *rows[wanted.header([names for names, _ in rows])]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    padded: bool  # spaces stand before opening quotes, which Arrow would take for text
+    names: list[str]
+    found: dict[Column, int]
+
+    def after_last_row(self, data: bytes, end: int) -> int:
+        """Where the last row before `end` stops: a line break inside quotes ends no row."""
+        while (end := after_last_line(data, end)) and (quote := self._open_quote(data, end)) >= 0:
+            end = quote
+        return end
+
+    def _open_quote(self, data: bytes, end: int) -> int:
+        """The position of the quote that is still open at `end`, or -1.
+
+        Counting quotes would trip on `5" disk`. Looking back, an even run of quotes changes
+        nothing, an odd run at the start of a field opens or closes, and after any other odd run
+        no quote is open.
+        """
+        toggles = []
+        while run := _LAST_ODD_QUOTES.match(data, 0, data.rfind(b'"', 0, end) + 1):
+            end = run.start(1)
+            before = data[max(end - 80, 0) : end].rstrip(b" " if self.padded else b"")
+            if before[-1:] not in (b"", b"\n", b"\r", self.delimiter.encode()):
+                break
+            toggles.append(end)
+        return toggles[0] if len(toggles) % 2 else -1
+
+    def decode(self, block: Block) -> list[Batch]:
+        data = block.checked()
+        if not self.padded:
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = self._parse(data)
+                if not _has_blank_row(table) and self._quotes_hold(block, table.num_rows):
+                    return [{column: whole(table[str(at)]) for column, at in self.found.items()}]
+        rows = [[cells[at] for at in self.found.values()] for _, cells in self._rows(block)]
+        return [
+            {
+                column: pa.array([row[at] for row in rows], pa.string())
+                for at, column in enumerate(self.found)
+            }
+        ]
+
+    def place(self, block: Block, row: int) -> str:
+        line, _ = next(itertools.islice(self._rows(block), row, None))
+        return block.place(line)
+
+    def _parse(self, data: bytes) -> pa.Table:
+        # Everything is read as text: a guessed type would lose the zeros of `007`.
+        types = {
+            str(at): _DICTIONARY if column.repeats else pa.string()
+            for column, at in self.found.items()
+        }
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(at) for at in range(len(self.names))],
+                block_size=len(data) + 1,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+
+    def _quotes_hold(self, block: Block, rows: int) -> bool:
+        """False if a stray quote may have swallowed rows, which Arrow lets pass."""
+        data = block.data
+        if b'"' not in data:
+            return True
+        breaks = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        lines = int(breaks) + (not data.endswith(b"\n"))
+        return rows == lines and self._open_quote(data, len(data)) < 0
+
+    def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not blank, with the line of the block on which it starts."""
+        lines = io.StringIO(block.checked().decode(), newline="")
+        reader = csv.reader(
+            (line.rstrip(" \r\n") + "\n" if '" ' in line else line for line in lines),
+            delimiter=self.delimiter,
+            skipinitialspace=self.padded,
+            strict=True,
+        )
+        # A delimiter at the end of the header or of a row adds no column.
+        width = max(at for at, name in enumerate(self.names) if name.strip()) + 1
+        line = 0
+        try:
+            for cells in reader:
+                if "".join(cells).strip():
+                    if len(cells) < width or "".join(cells[len(self.names) :]).strip():
+                        raise FileError(
+                            f"the header has {width} fields and this row has {len(cells)}",
+                            block.place(line),
+                        )
+                    yield line, cells
+                line = reader.line_num
+        except csv.Error:
+            raise FileError(
+                "a quote is not closed, or text follows the closing quote", block.place(line)
+            ) from None
+
+
+def _has_blank_row(table: pa.Table) -> bool:
+    """Whether a row has none of the wanted values. Only its other cells tell if it is empty."""
+    if not all(column.null_count for column in table.columns):
+        return False
+    return bool(pc.any(functools.reduce(pc.and_, map(pc.is_null, table.columns))).as_py())
