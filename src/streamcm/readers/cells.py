@@ -30,7 +30,7 @@ def to_text(cell: object) -> str:
             return ""
         case bool():
             return str(cell).lower()
-        case float() if cell.is_integer():
+        case float() if cell.is_integer() and abs(cell) < 2**53:
             return str(int(cell))
         case datetime.date():
             return cell.isoformat()

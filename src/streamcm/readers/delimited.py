@@ -32,7 +32,8 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
         (_header(top, delimiter, wanted) for delimiter in _DELIMITERS),
         key=lambda header: wanted.fit(header[1]),
     )
-    padded = f'{delimiter} "'.encode() in b"".join(top)
+    mark = delimiter.encode()
+    padded = any(line.count(mark) == line.count(mark + b" ") > 0 for line in top[lines - 1 :])
     layout = _Layout(delimiter, padded, names, wanted.find(names))
     start = sum(map(len, top[:lines]))
 
@@ -47,18 +48,18 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
     return Table(pieces, decimal_point=delimiter == ",")
 
 
-def _top(text: Text) -> list[bytes]:
+def _top(text: Text) -> list[bytearray]:
     """The lines among which the header is."""
-    top: list[bytes] = []
-    for block in itertools.islice(text.blocks(), 2):
+    top: list[bytearray] = []
+    for block in text.blocks():
         block.checked()
         top += block.data.splitlines(keepends=True)[: TITLE_ROWS - len(top)]
-        if len(top) == TITLE_ROWS:
+        if len(top) == TITLE_ROWS or block.start > LINE_BYTES:
             break
     return top
 
 
-def _header(top: list[bytes], delimiter: str, wanted: Wanted) -> tuple[str, list[str], int]:
+def _header(top: list[bytearray], delimiter: str, wanted: Wanted) -> tuple[str, list[str], int]:
     """The best header with this delimiter, and the number of lines up to its end."""
     lines = (line.decode("utf-8-sig") for line in top)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -69,17 +70,17 @@ def _header(top: list[bytes], delimiter: str, wanted: Wanted) -> tuple[str, list
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str
-    padded: bool  # spaces stand before opening quotes, which Arrow would take for text
+    padded: bool  # a space follows each delimiter, and Arrow takes a quote after it for text
     names: list[str]
     found: dict[Column, int]
 
-    def after_last_row(self, data: bytes, end: int) -> int:
+    def after_last_row(self, data: bytearray, end: int) -> int:
         """Where the last row before `end` stops: a line break inside quotes ends no row."""
         while (end := after_last_line(data, end)) and (quote := self._open_quote(data, end)) >= 0:
             end = quote
         return end
 
-    def _open_quote(self, data: bytes, end: int) -> int:
+    def _open_quote(self, data: bytearray, end: int) -> int:
         """The position of the quote that is still open at `end`, or -1.
 
         Counting quotes would trip on `5" disk`. Looking back, an even run of quotes changes
@@ -97,11 +98,12 @@ class _Layout:
 
     def decode(self, block: Block) -> list[Batch]:
         data = block.checked()
-        if not self.padded:
+        if not (self.padded and b'"' in data):
             with contextlib.suppress(pa.ArrowInvalid):
                 table = self._parse(data)
-                if not _has_blank_row(table) and self._quotes_hold(block, table.num_rows):
-                    return [{column: whole(table[str(at)]) for column, at in self.found.items()}]
+                batch = {column: whole(table[str(at)]) for column, at in self.found.items()}
+                if not _has_blank_row(batch) and self._quotes_hold(data, table.num_rows):
+                    return [batch]
         rows = [[cells[at] for at in self.found.values()] for _, cells in self._rows(block)]
         return [
             {
@@ -114,7 +116,7 @@ class _Layout:
         line, _ = next(itertools.islice(self._rows(block), row, None))
         return block.place(line)
 
-    def _parse(self, data: bytes) -> pa.Table:
+    def _parse(self, data: bytearray) -> pa.Table:
         # Everything is read as text: a guessed type would lose the zeros of `007`.
         types = {
             str(at): _DICTIONARY if column.repeats else pa.string()
@@ -137,9 +139,8 @@ class _Layout:
             ),
         )
 
-    def _quotes_hold(self, block: Block, rows: int) -> bool:
+    def _quotes_hold(self, data: bytearray, rows: int) -> bool:
         """False if a stray quote may have swallowed rows, which Arrow lets pass."""
-        data = block.data
         if b'"' not in data:
             return True
         breaks = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
@@ -150,7 +151,11 @@ class _Layout:
         """Each row that is not blank, with the line of the block on which it starts."""
         lines = io.StringIO(block.checked().decode(), newline="")
         reader = csv.reader(
-            (line.rstrip(" \r\n") + "\n" if '" ' in line else line for line in lines),
+            # Spaces after a line's closing quote are harmless, but not to a strict reader.
+            (
+                line.rstrip(" \r\n") + "\n" if line.rstrip().endswith('"') else line
+                for line in lines
+            ),
             delimiter=self.delimiter,
             skipinitialspace=self.padded,
             strict=True,
@@ -174,8 +179,15 @@ class _Layout:
             ) from None
 
 
-def _has_blank_row(table: pa.Table) -> bool:
+def _has_blank_row(batch: Batch) -> bool:
     """Whether a row has none of the wanted values. Only its other cells tell if it is empty."""
-    if not all(column.null_count for column in table.columns):
-        return False
-    return bool(pc.any(functools.reduce(pc.and_, map(pc.is_null, table.columns))).as_py())
+    blank = True
+    for text in batch.values():
+        if pa.types.is_dictionary(text.type):
+            spaces = pc.utf8_is_space(text.dictionary).take(text.indices)
+        else:
+            spaces = pc.utf8_is_space(text)
+        blank = pc.and_(blank, spaces.fill_null(True))
+        if not pc.any(blank).as_py():
+            return False
+    return True

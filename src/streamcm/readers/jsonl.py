@@ -49,7 +49,7 @@ def _keys(text: Text, wanted: Wanted) -> list[str]:
     return list(keys)
 
 
-def _may_hold(data: bytes, name: str) -> bool:
+def _may_hold(data: bytearray, name: str) -> bool:
     return not name.isascii() or name.strip().lower().encode() in data.lower()
 
 
@@ -66,7 +66,10 @@ def _decode(block: Block, keys: dict[Column, str]) -> list[Batch]:
                     f"{key!r} holds a list or an object, not a value", block.place(line)
                 )
             cells[column].append(cell)
-    return [{column: to_array(values, column.kind) for column, values in cells.items()}]
+    try:
+        return [{column: to_array(values, column.kind) for column, values in cells.items()}]
+    except UnicodeEncodeError as error:
+        raise FileError(f"the text {error.object[:80]!r} holds half of a character") from None
 
 
 def _loosely(record: dict[str, Any], key: str) -> Any:

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ BLOCK_BYTES = LINE_BYTES
 FIRST_BLOCK_BYTES = 256 << 10
 
 
-def after_last_line(data: bytes, end: int) -> int:
+def after_last_line(data: bytearray, end: int) -> int:
     """Where the last whole line before `end` stops, or 0."""
     # A final CR may be half of a CRLF.
     return data.rfind(b"\n", 0, end) + 1 or data.rfind(b"\r", 0, min(end, len(data) - 1)) + 1
@@ -26,8 +27,9 @@ def after_last_line(data: bytes, end: int) -> int:
 @contextlib.contextmanager
 def unzipped(path: Path) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
     """The content of a file, and the file itself, whose position tells the progress."""
-    with reading_bytes(), path.open("rb") as handle, pa.PythonFile(handle, "r") as file:
-        is_gzip = handle.peek(2).startswith(b"\x1f\x8b")
+    with reading_bytes(), pa.OSFile(os.fsencode(path)) as file:
+        is_gzip = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
         yield pa.CompressedInputStream(file, "gzip") if is_gzip else file, file
 
 
@@ -37,25 +39,25 @@ class Text:
     encoding: str
 
     def blocks(
-        self, start: int = 0, cut: Callable[[bytes, int], int] = after_last_line
+        self, start: int = 0, cut: Callable[[bytearray, int], int] = after_last_line
     ) -> Iterator["Block"]:
         """Blocks from byte `start` of the text, each ending where `cut` allows."""
         with self._open() as (stream, file):
             size = self.path.stat().st_size
             stream.read(start)
-            rest, amount = b"", FIRST_BLOCK_BYTES
-            while fresh := stream.read(amount):
-                data = rest + fresh
-                end = cut(data, len(data))
-                block = Block(self, data[:end], start, file.tell() / size)
+            rest, amount = bytearray(), FIRST_BLOCK_BYTES
+            while len(data := _extended(rest, stream, amount)) > len(rest):
                 if len(data) > LINE_BYTES and not cut(data, LINE_BYTES + 1):
                     raise FileError(
                         f"longer than the limit of {LINE_BYTES >> 20} MB, or a quote is not closed",
-                        block.place(0),
+                        f"line {self.lines_before(start) + 1}",
                     )
-                if end:
-                    yield block
-                rest, start, amount = data[end:], start + end, BLOCK_BYTES
+                end = cut(data, len(data))
+                rest = data[end:]
+                del data[end:]
+                if data:
+                    yield Block(self, data, start, file.tell() / size)
+                start, amount = start + end, BLOCK_BYTES
             if rest:
                 yield Block(self, rest, start, 1.0)
 
@@ -65,16 +67,13 @@ class Text:
             return bytes(stream.read(4096)).removeprefix(codecs.BOM_UTF8)
 
     def lines_before(self, offset: int) -> int:
-        return sum(
-            len(block.data[: offset - block.start].splitlines()) for block in self._until(offset)
-        )
-
-    def _until(self, offset: int) -> Iterator["Block"]:
-        if offset:
-            for block in self.blocks():
-                yield block
-                if block.start + len(block.data) >= offset:
-                    return
+        lines, last = 0, b""
+        with self._open() as (stream, _):
+            for start in range(0, offset, BLOCK_BYTES):
+                data = stream.read(min(BLOCK_BYTES, offset - start))
+                lines += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
+                last = data[-1:]
+        return lines
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
@@ -88,23 +87,33 @@ class Text:
 @dataclass(frozen=True)
 class Block:
     text: Text
-    data: bytes
+    data: bytearray
     start: int
     progress: float
 
-    def checked(self) -> bytes:
+    def checked(self) -> bytearray:
         """The data, known to be UTF-8, without a byte-order mark."""
-        if not self.data.isascii():
-            try:
-                self.data.decode()
-            except UnicodeDecodeError as error:
-                line = len(self.data[: error.start + 1].splitlines()) - 1
-                raise FileError(_undecodable("UTF-8"), self.place(line)) from None
+        if self.data.isascii():
+            return self.data
+        try:
+            self.data.decode()
+        except UnicodeDecodeError as error:
+            line = len(self.data[: error.start + 1].splitlines()) - 1
+            raise FileError(_undecodable("UTF-8"), self.place(line)) from None
         return self.data.removeprefix(codecs.BOM_UTF8)
 
     def place(self, line: int) -> str:
         """Name one of its lines, counted from 0. Lines are counted only when there is an error."""
         return f"line {self.text.lines_before(self.start) + line + 1}"
+
+
+def _extended(rest: bytearray, stream: pa.NativeFile, amount: int) -> bytearray:
+    """`rest` and up to `amount` more, read in place, since each copy is fresh memory."""
+    data = bytearray(len(rest) + amount)
+    data[: len(rest)] = rest
+    size = len(rest) + stream.readinto(memoryview(data)[len(rest) :])
+    del data[size:]
+    return data
 
 
 def _undecodable(encoding: str) -> str:

@@ -1,6 +1,7 @@
 """Numbers, with either decimal mark, thousands separators and currency signs."""
 
 import functools
+import string
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,8 @@ from streamcm.errors import RowError
 from streamcm.readers.text import Survey, is_text, present, refuse, try_cast
 
 _GAPS = " '’\u00a0\u202f\u2009"
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}|kr\.?|zł|Kč|Ft)"
+_SIGNS = "$€£¥￥₹₩₽₺₪₫₴₦₱฿"
+_CURRENCY = r"(?:[A-Z]{1,2}\$|[A-Z]{3}|kr\.?|zł|Kč|Ft)"
 _AROUND = rf"^{_CURRENCY}[{_GAPS}]*([-+\d.,])|(\d)[{_GAPS}]*{_CURRENCY}$"
 _OTHER = {".": ",", ",": "."}
 _NAMES = {".": "point", ",": "comma"}
@@ -36,11 +38,10 @@ class Numbers:
             return values
         text = values.cast(pa.string())
         plain = try_cast(text, pa.float64())
-        if plain is not None and (not _has_point(text) or self._mark == "."):
+        if plain is not None and (not _may_hold(text, ".") or self._mark == "."):
             return plain
         bare = _bare(text)
-        marked = pc.match_substring_regex(bare, "[.,]").true_count
-        mark = self._mark if marked else "."
+        mark = self._mark if _may_hold(bare, ".,") else "."
         if mark is None:
             self._refuse_ambiguous(text, bare)
         mark = mark or "."
@@ -79,26 +80,26 @@ class Numbers:
         return f"but {who} a decimal {_NAMES[mark]}"
 
 
-def _has_point(text: pa.Array) -> bool:
-    return b"." in bytes(text.buffers()[2] or b"")
+def _may_hold(text: pa.Array, characters: str) -> list[str]:
+    """Those of the characters that are anywhere in the array's memory: far quicker than by row."""
+    memory = bytes(text.buffers()[2] or b"")
+    return [character for character in characters if character.encode() in memory]
 
 
 def _bare(text: pa.Array) -> pa.Array:
-    """The numbers without spaces and currency signs around them."""
-    text = pc.replace_substring(present(text), "−", "-")
-    if pc.match_substring_regex(text, r"[^-+\d.,]").true_count:
-        return pc.replace_substring_regex(text, _AROUND, r"\1\2")
+    """The numbers without spaces and currencies around them."""
+    text = pc.utf8_trim(present(text), _SIGNS + _GAPS)
+    if _may_hold(text, "−"):
+        text = pc.replace_substring(text, "−", "-")
+    if _may_hold(text, string.ascii_uppercase + "kz"):
+        text = pc.replace_substring_regex(text, _AROUND, r"\1\2")
     return text
 
 
 def _to_float(bare: pa.Array, mark: str) -> pa.Array:
-    # Beside an exponent either mark is a decimal one.
-    exponent = pc.match_substring_regex(bare, "[eE]")
     digits = bare
-    there = bytes(bare.buffers()[2] or b"")
-    for separator in _OTHER[mark] + _GAPS:
-        if separator.encode() in there:
-            digits = pc.replace_substring(digits, separator, "")
-    if exponent.true_count:
-        digits = pc.if_else(exponent, bare, digits)
+    for separator in _may_hold(bare, _OTHER[mark] + _GAPS):
+        digits = pc.replace_substring(digits, separator, "")
+    if _may_hold(bare, "eE"):  # beside an exponent either mark is a decimal one
+        digits = pc.if_else(pc.match_substring(bare, "e", ignore_case=True), bare, digits)
     return pc.replace_substring(digits, ",", ".").cast(pa.float64())

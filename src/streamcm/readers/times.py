@@ -3,6 +3,7 @@
 import datetime
 import functools
 import re
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -49,7 +50,9 @@ class Times:
         rows = text.drop_null()
         heads, tails = _halves(rows)
         parts = [_date_and_hour(head) for head in heads.dictionary.to_pylist()]
-        days = pa.array([self._day(date) for date, _ in parts], pa.int64()).take(heads.indices)
+        # Stop at the first that is no date: a column of ids has a million of them.
+        known = list(takewhile(lambda day: day is not None, (self._day(d) for d, _ in parts)))
+        days = pa.array(known + [None] * (len(parts) - len(known)), pa.int64()).take(heads.indices)
         hours = pa.array([hour for _, hour in parts], pa.int64()).take(heads.indices)
         times = pc.add(pc.multiply(days, 86_400_000_000), _clock(hours, tails))
         if text.null_count:
