@@ -54,3 +54,12 @@ def test_an_id_that_excel_has_rounded_is_refused(refusal):
 
 def test_a_cut_workbook_is_refused(refusal):
     assert "not a readable xlsx" in refusal(workbook(data=[["a"]])[:-99], a="id")
+
+
+def test_merged_cells_are_refused_only_in_a_wanted_column(read, refusal):
+    content = workbook(data=[[None, "n", "c"], [None, 1, "FR"], [None, 2]])
+    book = openpyxl.load_workbook(io.BytesIO(content))
+    book["data"].merge_cells("C2:C3")
+    book.save("data")
+    assert read(None, n="number") == {"n": [1, 2]}
+    assert refusal(None, c="text").startswith("data, row 2: column 'c' has merged cells")

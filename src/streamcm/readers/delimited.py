@@ -26,7 +26,7 @@ _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
 def open_delimited(text: Text, wanted: Wanted) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))  # its default is 128 KB
     top = _top(text)
     delimiter, names, lines = max(
         (_header(top, delimiter, wanted) for delimiter in _DELIMITERS),

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from streamcm.readers.header import Wanted
 from streamcm.readers.pieces import Batch, FileError, Piece, Table, reading_bytes, whole
 
-BATCH_ROWS = 1 << 18
+BATCH_ROWS = 1 << 17
 # A piece's results wait for its last batch, so a larger row group is cut into several pieces.
 PIECE_ROWS = 1 << 21
 
@@ -72,7 +72,7 @@ def _runs(sizes: list[int]) -> Iterator[tuple[list[int], int]]:
     groups: list[int] = []
     rows = 0
     for group, size in enumerate(sizes):
-        if rows and rows + size > BATCH_ROWS // 2:
+        if rows and rows + size > BATCH_ROWS:
             yield groups, rows
             groups, rows = [], 0
         groups.append(group)

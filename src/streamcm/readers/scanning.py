@@ -115,7 +115,7 @@ class _Reading:
             return self._converters[column](_plain(values, column))
         except RowError as error:
             raise RowError(name, error.row, error.value, error.reason) from None
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError):
             raise FileError(
                 f"column {column.name!r} has type {values.type}, "
                 f"which cannot be read as {column.kind} values"

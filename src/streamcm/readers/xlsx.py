@@ -16,15 +16,17 @@ _BATCH_ROWS = 1 << 17
 _EXACT_BELOW = 1e15  # Excel keeps 15 digits
 
 
-def open_xlsx(path: Path, wanted: Wanted, sheet: str | None) -> Table:
+def open_xlsx(path: Path, wanted: Wanted, name: str | None) -> Table:
     try:
         with path.open("rb") as file, calamine.load_workbook(file) as book:
-            rows = _rows(_choose(book, wanted, sheet))
+            sheet = _choose(book, wanted, name)
     except calamine.CalamineError as error:
         raise FileError(f"not a readable xlsx workbook ({error})") from None
+    rows = _rows(sheet)
     top = list(itertools.islice(rows, TITLE_ROWS))
     at, names = _header(top, wanted)
     found = wanted.find(names)
+    _refuse_merged(sheet, found, header_row=top[at][0])
     body = (
         (number, [cells[at] for at in found.values()])
         for number, cells in itertools.chain(top[at + 1 :], rows)
@@ -42,7 +44,7 @@ def _choose(
     names = [each for each in book.sheet_names if name is None or fold(each) == fold(name)]
     if not names:
         raise FileError(f"there is no sheet {name!r}; the sheets are {_listed(book.sheet_names)}")
-    sheets = [book.get_sheet_by_name(each) for each in names]
+    sheets = [book.get_sheet_by_name(each, load_merged_cells=True) for each in names]
     headers = [_header(list(itertools.islice(_rows(s), TITLE_ROWS)), wanted)[1] for s in sheets]
     complete = [n for n, header in zip(names, headers, strict=True) if not wanted.missing(header)]
     if len(complete) > 1:
@@ -65,6 +67,20 @@ def _header(top: list[tuple[int, list[Any]]], wanted: Wanted) -> tuple[int, list
     rows = [[to_text(cell) for cell in cells] for _, cells in top] or [[]]
     at = wanted.header(rows)
     return at, rows[at]
+
+
+def _refuse_merged(
+    sheet: calamine.CalamineSheet, found: dict[Column, int], header_row: int
+) -> None:
+    """Cells merged down a column show one value beside many rows, but only the first has it."""
+    _, margin = sheet.start or (0, 0)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for column, at in found.items():
+            if header_row <= top < bottom and left <= margin + at <= right:
+                raise FileError(
+                    f"column {column.name!r} has merged cells: unmerge them and fill each row",
+                    f"row {top + 1}",
+                )
 
 
 def _piece(rows: list[tuple[int, list[Any]]], columns: list[Column]) -> Piece:
