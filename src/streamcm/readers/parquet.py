@@ -32,7 +32,7 @@ def open_parquet(path: Path, wanted: Wanted) -> Table:
                 path,
                 metadata=metadata,
                 read_dictionary=[name for column, name in names.items() if column.repeats],
-                buffer_size=1 << 20,  # else each column of a row group is loaded whole
+                buffer_size=1 << 16,  # else each column of a row group is loaded whole
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="us",  # nanoseconds would wrap at the year 2262
                 page_checksum_verification=True,
