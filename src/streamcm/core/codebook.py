@@ -1,0 +1,297 @@
+"""Labels and segment values as small integers."""
+
+import datetime
+import decimal
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm import limits
+from streamcm.core.columns import Array, Column, as_column, cut, factorize, is_missing
+from streamcm.errors import InputError, RowError
+
+Label: TypeAlias = int | str
+
+MISSING = -1
+UNKNOWN = -2
+_UNSEEN = -3
+
+_admitting = threading.RLock()  # blocks are encoded on several threads
+
+
+def _unlock_in_child() -> None:
+    global _admitting
+    _admitting = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+class Codebook:
+    """Values in order of arrival. A value's code is its position."""
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
+        self.values: list[Any] = list(values)
+        self.codes: dict[Any, int] = {value: code for code, value in enumerate(self.values)}
+        self._last: tuple[Any, Array | None, bool] = (None, None, False)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def code(self, value: Any, name: str) -> int:
+        """The code of a user's value, which is checked and admitted if it is new."""
+        raise NotImplementedError
+
+    def add(self, value: Any) -> int:
+        """The code of a value that has been checked already."""
+        with _admitting:
+            if value not in self.codes:
+                self.values.append(value)
+                self.codes[value] = len(self.values) - 1
+            return self.codes[value]
+
+    def forget(self, size: int) -> None:
+        """Undo the admissions of a refused update."""
+        while len(self.values) > size:
+            del self.codes[self.values.pop()]
+        self._last = (None, None, False)
+
+    def encode(self, block: Column, name: str) -> Array:
+        """The code of each row. Each distinct value is looked at once."""
+        raw, values = factorize(block)
+        last, table, complete = self._last
+        if not (complete and type(last) is type(values) and last == values):
+            table = self._translate(raw, values, name)
+            complete = bool(table.min() > _UNSEEN)
+            if np.array_equal(table, np.arange(len(table))):
+                table = None
+            self._last = (None if isinstance(values, list) else values, table, complete)
+        return raw if table is None else table.take(raw)
+
+    def _translate(self, raw: Array, values: Any, name: str) -> Array:
+        used = np.flatnonzero(np.bincount(raw, minlength=len(values)))
+        is_arrow = isinstance(values, pa.Array)
+        if len(values) <= 4 * len(used):  # look all of them up, so that the table can be reused
+            values, is_arrow = values.to_pylist() if is_arrow else values, False
+            table = np.array([self._known(value) for value in values], np.intp)
+            used = used[table[used] == _UNSEEN]
+        else:
+            table = np.full(len(values), _UNSEEN, np.intp)
+        new = values.take(used).to_pylist() if is_arrow else [values[i] for i in used.tolist()]
+        for index, value in zip(used.tolist(), new, strict=True):
+            try:
+                table[index] = self.code(value, name)
+            except RowError as error:
+                row = int(np.argmax(raw == index))
+                raise RowError(name, row, error.value, error.reason) from None
+        return table
+
+    def _known(self, value: Any) -> int:
+        return self.codes.get(value, _UNSEEN) if isinstance(value, int | str) else _UNSEEN
+
+
+def as_text(value: Any, name: str) -> str | None:
+    """A segment value, model name or id. 7, 7.0 and "7" are one value, and "007" is another."""
+    if type(value) is not str:
+        value = _plain(value, name)
+        if is_missing(value):
+            return None
+        if isinstance(value, bool):
+            return "true" if value else "false"
+        if isinstance(value, float) and value.is_integer():
+            if abs(value) >= 2**53:
+                raise RowError(name, None, value, "a float that has lost digits: pass text")
+            return str(int(value))
+        is_uuid = type(value).__name__ == "UUID"
+        if not is_uuid and not isinstance(value, str | int | float | datetime.date):
+            raise RowError(name, None, value, "which is neither text nor a number")
+        value = str(value)
+    if len(value) > limits.TEXT_BYTES or not value.isascii():
+        try:
+            size = len(value.encode())
+        except UnicodeEncodeError:
+            raise RowError(name, None, value, "which is not valid Unicode") from None
+        if size > limits.TEXT_BYTES:
+            raise RowError(name, None, value, f"which is over {limits.TEXT_BYTES:,} bytes long")
+    return value
+
+
+def _plain(value: Any, name: str) -> Any:
+    """The Python value inside a numpy, Arrow or tensor scalar, an enum or a decimal."""
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
+    elif hasattr(value, "item"):
+        if value.ndim:
+            raise RowError(name, None, value, "which is an array where one value was expected")
+        value = value.item()
+    elif hasattr(type(value), "__members__"):
+        value = value.value
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise RowError(name, None, value, "which is not UTF-8 text") from None
+    if isinstance(value, decimal.Decimal):
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    return value
+
+
+class TextBook(Codebook):
+    """Segment values or model names. Null is a value of its own, and is code 0."""
+
+    def __init__(self, values: Iterable[str | None] = (None,)) -> None:
+        super().__init__(values)
+
+    def code(self, value: Any, name: str) -> int:
+        text = as_text(value, name)
+        if text not in self.codes and len(self) > limits.SEGMENT_VALUES:
+            reason = f"past the limit of {limits.SEGMENT_VALUES:,} distinct values: is this an id?"
+            raise RowError(name, None, text, reason)
+        return self.add(text)
+
+    def trusted(self, column: pa.DictionaryArray) -> Array:
+        """The codes of a column that streamcm wrote. What was stored is never refused."""
+        table = np.array([*map(self.add, column.dictionary.to_pylist()), 0], np.int32)
+        indices = column.indices
+        return table.take((indices.fill_null(-1) if indices.null_count else indices).to_numpy())
+
+    def ranks(self) -> Array:
+        """Each code's place in sorted order, with null last."""
+        order = [*sorted(range(1, len(self)), key=self.values.__getitem__), 0]
+        return np.argsort(order)
+
+    def decode(self, codes: Array) -> pa.Array:
+        indices = pa.array(codes.astype(np.int32) - 1, mask=codes == 0)
+        return pa.DictionaryArray.from_arrays(
+            indices, pa.array(self.values[1:], pa.string()), safe=False
+        )
+
+
+def as_label(value: Any, name: str) -> Label | None:
+    """True, 1 and 1.0 are one label. None is a missing one."""
+    value = _plain(value, name)
+    if isinstance(value, str):
+        return as_text(value, name)
+    if is_missing(value):
+        return None
+    if isinstance(value, float) and not value.is_integer():
+        way_out = "pass it as a score with a threshold" if name == "y_pred" else "labels are whole"
+        raise RowError(name, None, value, f"which looks like a score: {way_out}")
+    if not isinstance(value, int | float) or not -(2**63) <= value < 2**63:
+        raise RowError(name, None, value, "but a label is text or a whole number of 64 bits")
+    return int(value)
+
+
+class LabelBook(Codebook):
+    """Class labels: declared, and then closed to others, or discovered as they come."""
+
+    def __init__(
+        self, labels: Any = None, missing: str = "error", unknown: str = "error", hint: str = ""
+    ) -> None:
+        super().__init__()
+        for name, policy in (("missing", missing), ("unknown", unknown)):
+            if policy not in ("error", "skip"):
+                raise InputError(f"{name} is {policy!r}; expected 'error' or 'skip'")
+        self.missing, self.unknown, self.hint = "error", "error", hint
+        self.declared = False
+        if labels is not None:
+            column = as_column(labels, "labels")
+            for row, label in enumerate(cut(column, 0, len(column))):
+                if self.code(label, "labels") != row:
+                    raise InputError(f"labels has {label!r} twice")
+            if not self.values:
+                raise InputError("labels is empty: list them, or leave the argument out")
+            self.declared = True
+        self.missing, self.unknown = missing, unknown
+
+    def code(self, value: Any, name: str) -> int:
+        label = as_label(value, name)
+        if label is None:
+            if self.missing == "skip":
+                return MISSING
+            raise RowError(name, None, value, f"a missing label{self.hint}")
+        if label in self.codes:
+            return self.codes[label]
+        with _admitting:
+            if self.values and type(label) is not type(self.values[0]):
+                kind = "text (str) among numbers" if type(label) is str else "a number among text"
+                raise RowError(name, None, label, f"{kind}: the labels are {brief(self.values)}")
+            if self.declared:
+                if self.unknown == "skip":
+                    return UNKNOWN
+                reason = f"which is not among the labels {brief(self.values)}: declare it"
+                raise RowError(name, None, label, reason)
+            if len(self) >= limits.CLASSES:
+                reason = f"past the limit of {limits.CLASSES:,} classes: is this an id?"
+                raise RowError(name, None, label, reason)
+            return self.add(label)
+
+    def to_json(self) -> dict[str, Any]:
+        policies = {"missing": self.missing, "unknown": self.unknown}
+        return {"labels": self.values, "declared": self.declared, **policies}
+
+    @staticmethod
+    def from_json(found: dict[str, Any], hint: str = "") -> "LabelBook":
+        book = LabelBook(found["labels"] or None, found["missing"], found["unknown"], hint)
+        book.declared = found["declared"]
+        return book
+
+    def ordered(self) -> list[Label]:
+        """The declared order, else sorted. A 0/1 stream that has seen one class is binary."""
+        if self.declared:
+            return list(self.values)
+        if self.values in ([0], [1], [-1]):
+            return [min(self.values[0], 0), 1]
+        return sorted(self.values)
+
+    def united(self, other: "LabelBook") -> "LabelBook":
+        """The labels of a merge: differing lists give their sorted union."""
+        values = {*self.values, *other.values}
+        if len({type(value) for value in values}) > 1:
+            raise InputError(
+                f"cannot merge text labels with numbers: {brief(self.values)} "
+                f"and {brief(other.values)}"
+            )
+        orders = {tuple(book.values) for book in (self, other) if book.declared}
+        order = orders.pop() if len(orders) == 1 else ()
+        book = LabelBook(None, self.missing, self.unknown, self.hint)
+        for label in order if len(order) == len(values) else sorted(values):
+            book.code(label, "labels")
+        book.declared = self.declared or other.declared
+        return book
+
+    def checked_positive(self, pos_label: Any) -> Label | None:
+        label = as_label(pos_label, "pos_label")
+        if label is not None and self.declared and label not in self.codes:
+            raise InputError(f"pos_label {label!r} is not among the labels {brief(self.values)}")
+        return label
+
+    def positive(self, pos_label: Label | None) -> Label | None:
+        """The positive label: the one given, else 1 for 0/1, ±1 and boolean labels."""
+        if pos_label is None and len(self) <= 2:
+            seen = set(self.values)
+            return 1 if seen <= {0, 1} or seen <= {-1, 1} else None
+        return pos_label
+
+
+def merged_positive(a: Label | None, b: Label | None, implied: Iterable[Label | None]) -> Any:
+    """The `pos_label` of a merge. `implied` has that of each side that has seen a label."""
+    found = {label for label in (a, b, *implied) if label is not None}
+    if len(found) > 1:
+        shown = " and ".join(sorted(map(repr, found)))
+        raise InputError(f"cannot merge: pos_label differs, {shown}")
+    return b if a is None else a
+
+
+def label_array(labels: Sequence[Label]) -> pa.Array:
+    return pa.array(labels, pa.string() if labels and type(labels[0]) is str else pa.int64())
+
+
+def brief(labels: Sequence[Any]) -> str:
+    shown = ", ".join(map(repr, labels[:10]))
+    return f"[{shown}, ... {len(labels):,} in all]" if len(labels) > 10 else f"[{shown}]"

@@ -1,0 +1,152 @@
+"""Dense counts on two axes: the storage of matrices and score histograms."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.core.columns import Array
+from streamcm.core.kernel import BLOCK, add_up, in_blocks
+from streamcm.errors import InputError
+
+Block: TypeAlias = tuple[Array, Array, Array | None]  # row codes, column codes, weights
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Grid:
+    """Rows, Σw and Σw² in each cell. Until a weight is given, the rows stand for all three."""
+
+    n: Array
+    weights: tuple[Array, Array] | None = None
+
+    @staticmethod
+    def zeros(shape: Shape) -> "Grid":
+        return Grid(np.zeros(shape, np.int64))
+
+    @staticmethod
+    def count(rows: int, encode: Callable[[int, int], Block], shape: Callable[[], Shape]) -> "Grid":
+        """Count a batch. `shape` is asked after each block, as labels may be discovered."""
+        if 0 < rows <= BLOCK:
+            block = encode(0, rows)
+            return Grid._of(block, shape())
+        partials = []
+
+        def count(blocks: Iterator[Block]) -> None:
+            grid = Grid.zeros(shape())
+            for block in blocks:
+                grid = grid.grown(shape())
+                grid.add_rows(block)
+            partials.append(grid)
+
+        in_blocks(rows, encode, count)
+        total = partials.pop().grown(shape())
+        for partial in partials:
+            total.add(partial)
+        return total
+
+    @staticmethod
+    def _of(block: Block, shape: Shape) -> "Grid":
+        rows, columns, w = block
+        if shape == (2, 2) and w is None and len(rows) > 2000:  # three times as fast as bincount
+            a, b = rows.astype(bool), columns.astype(bool)
+            both, left, right = (np.count_nonzero(x) for x in (a & b, a, b))
+            return Grid(
+                np.array([[len(a) - left - right + both, right - both], [left - both, both]])
+            )
+        index, size = _index(rows, columns, shape), shape[0] * shape[1]
+        n = np.bincount(index, None, size).reshape(shape)
+        if w is None:
+            return Grid(n)
+        return Grid(
+            n, (add_up(index, w, size).reshape(shape), add_up(index, w * w, size).reshape(shape))
+        )
+
+    def add_rows(self, block: Block) -> None:
+        rows, columns, w = block
+        if self.n.size <= len(rows) // 2:
+            self.add(Grid._of(block, self.n.shape))
+            return
+        index = _index(rows, columns, self.n.shape)
+        if w is not None or self.weights:
+            each = 1.0 if w is None else w
+            for total, values in zip(self.weighted(), (each, each * each), strict=True):
+                np.add.at(total.reshape(-1), index, values)
+        np.add.at(self.n.reshape(-1), index, 1)
+
+    @property
+    def w(self) -> Array:
+        return self.weights[0] if self.weights else self.n
+
+    @property
+    def w2(self) -> Array:
+        return self.weights[1] if self.weights else self.n
+
+    def weighted(self) -> tuple[Array, Array]:
+        """Σw and Σw² as arrays of their own, ready to be added to."""
+        if self.weights is None:
+            self.weights = (self.n.astype(np.float64), self.n.astype(np.float64))
+        return self.weights
+
+    def map(self, function: Callable[[Array], Array]) -> "Grid":
+        weights = self.weights and (function(self.weights[0]), function(self.weights[1]))
+        return Grid(function(self.n), weights)
+
+    def grown(self, shape: Shape) -> "Grid":
+        if shape == self.n.shape:
+            return self
+        grid = Grid.zeros(shape)
+        grid.add(self)
+        return grid
+
+    def add(self, other: "Grid", at: Any = None) -> None:
+        """Add `other` at the given index, else at the top left."""
+        if at is None:
+            at = tuple(map(slice, other.n.shape))
+        if self.weights or other.weights:
+            w, w2 = self.weighted()
+            w[at] += other.w
+            w2[at] += other.w2
+        self.n[at] += other.n
+
+    def remove(self, at: Any, weight: float | None) -> None:
+        """Take one row out of each cell at the given index."""
+        each = 1.0 if weight is None else weight
+        if np.any(self.n[at] < 1) or np.any(self.w[at] < each * (1 - 1e-6)):
+            raise InputError("cannot revert a row that was not counted")
+        if weight is not None or self.weights:
+            for total, value in zip(self.weighted(), (each, each * each), strict=True):
+                total[at] = np.where(self.n[at] == 1, 0, np.maximum(total[at] - value, 0))
+        self.n[at] -= 1
+
+    def equals(self, other: "Grid") -> bool:
+        """Equal rows, and sums equal but for the order of addition."""
+        return np.array_equal(self.n, other.n) and (
+            not (self.weights or other.weights)
+            or (np.allclose(self.w, other.w, 1e-9, 0) and np.allclose(self.w2, other.w2, 1e-9, 0))
+        )
+
+    def to_arrow(self, rows: tuple[str, pa.Array], columns: tuple[str, pa.Array]) -> pa.Table:
+        """A row for each cell that holds anything, with the two axes' names and values."""
+        at = np.nonzero(self.n)
+        keys = {name: axis.take(i) for (name, axis), i in zip((rows, columns), at, strict=True)}
+        sums = {"w": self.w[at].astype(np.float64), "w2": self.w2[at].astype(np.float64)}
+        return pa.table({**keys, "n": self.n[at], **sums})
+
+    @staticmethod
+    def from_arrow(table: pa.Table, weighted: bool) -> "Grid":
+        """The cells of `to_arrow`, in a line."""
+        n, w, w2 = (table[name].to_numpy() for name in ("n", "w", "w2"))
+        return Grid(n, (w, w2) if weighted else None)
+
+
+def _index(rows: Array, columns: Array, shape: Shape) -> Array:
+    index: Array = np.multiply(rows, shape[1], dtype=np.intp)
+    index += columns
+    return index
+
+
+def positions(values: Sequence[Any], codes: dict[Any, int]) -> Array:
+    return np.array([codes[value] for value in values], np.intp)

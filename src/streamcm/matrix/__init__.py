@@ -1,0 +1,1 @@
+"""True label × predicted label."""

@@ -1,0 +1,183 @@
+"""The settings that give a Timeline's cells their meaning, and have to agree for a merge."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streamcm.core import times
+from streamcm.core.bins import Bins
+from streamcm.core.cells import Cells
+from streamcm.core.codebook import MISSING, Label, LabelBook, TextBook, as_label, brief
+from streamcm.core.columns import Array
+from streamcm.errors import InputError
+
+# A cell's `truth` is the position of a label, or one of these.
+SILENT = MISSING  # no label so far
+HIDDEN = -2  # no label so far, and silence says nothing: the payment was blocked
+
+Books: TypeAlias = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
+
+_RATIOS = ("precision", "recall", "precision_expected", "recall_expected")
+RESERVED = {
+    *("window_start", "window_end", "label_window", "delay_days", "model", "write_key"),
+    *("y_true", "y_pred", "observable", "n", "w", "w2", "amount", "tp", "fp", "fn", "tn"),
+    *("score_bin", "score_n", "score_w", "score_w2", "score_amount", "unlabelled", "presumed"),
+    *("f1", "alerts", "alert_rate", "status", "expected_note", "reached_age"),
+    *("money_caught", "money_missed", "money_wrongly_blocked", "money_recall"),
+    *(name + end for name in _RATIOS for end in ("", "_low", "_high")),
+    *("raised_at", "since", "metric", "message"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    step: int  # the length of a window
+    by: tuple[str, ...]
+    labels: tuple[Label, ...]
+    pos_label: Label | None
+    bins: Bins
+    presume: Label | None
+    matures: int | None
+
+    @staticmethod
+    def of(
+        every: Any = "1h",
+        by: Any = (),
+        labels: Any = None,
+        pos_label: Any = None,
+        edges: Any = None,
+        presume: Any = None,
+        matures: Any = None,
+    ) -> "Layout":
+        step = times.duration(every, "every")
+        if times.DAY % step or step % times.SECOND:
+            raise InputError(
+                f"every is {every!r}, but stored windows have to divide a day: "
+                "store '1h' or '1d', and ask metrics for longer periods"
+            )
+        book = LabelBook((0, 1) if labels is None else labels)
+        if len(book) < 2:
+            raise InputError(f"labels is {book.values}; expected at least two")
+        if len(book) > 2 and edges is not None:
+            raise InputError("edges are for scores, which need exactly two labels")
+        if labels is None and as_label(pos_label, "pos_label") not in (None, 0, 1):
+            raise InputError(f"pos_label is {pos_label!r}: labels other than 0/1 must be declared")
+        presumed = as_label(presume, "presume")
+        if presumed is not None and presumed not in book.codes:
+            raise InputError(f"presume {presumed!r} is not among the labels {brief(book.values)}")
+        if presumed is not None and matures is None:
+            raise InputError("presume needs matures, such as '120d': how long labels may take")
+        return Layout(
+            step,
+            segment_names(by, len(book)),
+            tuple(book.values),
+            book.positive(book.checked_positive(pos_label)),
+            Bins.of(edges),
+            presumed,
+            None if matures is None else times.duration(matures, "matures"),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The arguments of `of`."""
+        return {
+            "every": times.spell(self.step),
+            "by": list(self.by),
+            "labels": list(self.labels),
+            "pos_label": self.pos_label,
+            "edges": self.bins.to_json(),
+            "presume": self.presume,
+            "matures": self.matures and times.spell(self.matures),
+        }
+
+    @functools.cached_property
+    def segments(self) -> list[str]:
+        """The key columns of the segments."""
+        return [f"by:{name}" for name in self.by]
+
+    def new_books(self) -> Books:
+        return {name: TextBook() for name in ("model", *self.segments)}
+
+    @property
+    def positive(self) -> int:
+        if self.pos_label is None:
+            raise InputError(f"which of {brief(self.labels)} is positive? Give pos_label")
+        return self.labels.index(self.pos_label)
+
+    def presuming(self, cells: Cells) -> Cells:
+        """With silence counted as the presumed label, if there is one."""
+        if self.presume is None:
+            return cells
+        truth = cells["truth"]
+        presumed = np.int16(self.labels.index(self.presume))
+        return cells.replace({"truth": np.where(truth == SILENT, presumed, truth)})
+
+    def boundary(self, time: Any, name: str) -> int:
+        """The window that starts at `time`."""
+        window, inside = divmod(times.instant(time, name), self.step)
+        if inside:
+            before, after = (times.iso((window + i) * self.step) for i in (0, 1))
+            raise InputError(
+                f"{name} is inside a {times.spell(self.step)} window: use {before} or {after}"
+            )
+        return window
+
+    def united(self, other: "Layout", problem: str = "cannot merge") -> "Layout":
+        """The layout of a merge. Only the labels may differ, and what one side leaves out."""
+        if other is self or other == self:
+            return self
+        ours, theirs = self.to_json(), other.to_json()
+        labels = LabelBook(self.labels).united(LabelBook(other.labels)).values
+        for name in ours.keys() - {"labels"}:
+            a, b = ours[name], theirs[name]
+            if name == "edges":
+                a, b = self.bins, other.bins
+            if None in (a, b):
+                ours[name] = b if a is None else a
+            elif (sorted(a) != sorted(b)) if name == "by" else (a != b):
+                raise InputError(f"{problem}: {name} differs, {a!r} and {b!r}")
+        return Layout.of(**ours | {"labels": labels})
+
+
+def segment_names(by: Any, classes: int = 2) -> tuple[str, ...]:
+    names = (by,) if isinstance(by, str) else tuple(by or ())
+    for name in names:
+        if not isinstance(name, str) or not name or names.count(name) > 1:
+            raise InputError(f"by is {by!r}; expected distinct column names")
+        if name.lower() in RESERVED or (name == "label" and classes > 2):
+            raise InputError(
+                f"a segment cannot be named {name!r}, as a result column is: rename it"
+            )
+    return names
+
+
+def label_table(old: tuple[Label, ...], new: tuple[Label, ...]) -> Array | None:
+    """New codes by old code, or None if they are the same. Negative codes stay."""
+    if old == new[: len(old)]:
+        return None
+    codes = {label: code for code, label in enumerate(new)}
+    return np.array([*(codes.get(label, SILENT) for label in old), HIDDEN, SILENT], np.int16)
+
+
+def recoding(
+    old_labels: tuple[Label, ...],
+    old: Mapping[str, TextBook],
+    labels: tuple[Label, ...],
+    books: Books,
+) -> "functools.partial[Cells]":
+    """What turns cells in the old codes into cells in those of `books`, which gain any new value."""
+    tables = {}
+    if (table := label_table(old_labels, labels)) is not None:
+        tables = {"truth": table, "pred": table}
+    for name, book in old.items():
+        if book is not books[name] and book.values != books[name].values[: len(book)]:
+            codes = [books[name].add(value) for value in book.values.copy()]
+            if codes != list(range(len(codes))):
+                tables[name] = np.array(codes, np.int32)
+    return functools.partial(_recoded, tables)
+
+
+def _recoded(tables: dict[str, Array], cells: Cells) -> Cells:
+    return cells.replace({k: table.take(cells[k]) for k, table in tables.items() if k in cells})

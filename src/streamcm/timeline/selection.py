@@ -1,0 +1,152 @@
+"""The part of a Timeline that a question is about."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcm.core import kernel, times
+from streamcm.core.cells import Cells, Pile
+from streamcm.core.codebook import as_text, brief
+from streamcm.errors import InputError
+from streamcm.timeline import tables
+from streamcm.timeline.layout import Books, Layout
+
+
+class Selection:
+    """`as_of`, `where` and `model` decide what is known. The range and `age` decide what is shown,
+    so that what lies outside them can still teach how late labels come."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        books: Books,
+        decisions: Cells,
+        scores: Pile,
+        heard: int | None,
+        *,
+        as_of: Any = None,
+        age: Any = None,
+        start: Any = None,
+        end: Any = None,
+        last: Any = None,
+        where: Mapping[str, Any] | None = None,
+        model: Any = None,
+    ) -> None:
+        self.layout, self.books = layout, books
+        self._decisions, self._scores, self._heard = decisions, scores, heard
+        self.as_of = None if as_of is None else layout.boundary(as_of, "as_of")
+        self.age = None if age is None else times.whole_days(age, "age")
+        self.start = None if start is None else layout.boundary(start, "start")
+        self.end = None if end is None else layout.boundary(end, "end")
+        if last is not None:
+            windows, rest = divmod(times.duration(last, "last"), layout.step)
+            if start is not None:
+                raise InputError("give start or last, not both")
+            if rest:
+                raise InputError(
+                    f"last is {last!r}: not a whole number of {times.spell(layout.step)} windows"
+                )
+            self.end = self.now if self.end is None else self.end
+            self.start = self.end - windows
+        if self.start is not None and self.end is not None and self.start > self.end:
+            raise InputError(f"start {start!r} is after end {end!r}")
+        self._pooled = isinstance(model, list | tuple | set)
+        self._wanted = {self.key(name): values for name, values in (where or {}).items()}
+        if model is not None:
+            self._wanted["model"] = model
+            known = books["model"].values
+            for name in model if self._pooled else [model]:
+                if len(decisions) and as_text(name, "model") not in known:
+                    raise InputError(
+                        f"there is no model {name!r}: the models are {brief(known[1:])}"
+                    )
+
+    def key(self, segment: str) -> str:
+        if segment not in self.layout.by:
+            raise InputError(f"{segment!r} is not a segment: there are {list(self.layout.by)}")
+        return f"by:{segment}"
+
+    @functools.cached_property
+    def now(self) -> int:
+        """The first window of which nothing is known."""
+        if self.as_of is not None:
+            return self.as_of
+        marks = (tables.latest(self._decisions, self.layout.step), self._heard)
+        return (
+            max((mark for mark in marks if mark is not None), default=times.now())
+            // self.layout.step
+            + 1
+        )
+
+    @property
+    def reached(self) -> int:
+        """The time that has certainly passed."""
+        return (self.now - (self.as_of is None)) * self.layout.step
+
+    def _known(self, cells: Cells) -> Cells:
+        if self.as_of is not None:
+            cells = cells.where(cells["window"] + cells["lag"] < self.as_of)
+        for key, wanted in self._wanted.items():
+            book = self.books[key]
+            values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
+            codes = [book.codes.get(as_text(value, "where"), -1) for value in values]
+            cells = cells.where(np.isin(cells[key], codes))
+        return cells
+
+    def within(self, cells: Cells) -> Cells:
+        """The cells inside the range and `age`."""
+        return self.young(self.in_range(cells, self.start))
+
+    def in_range(self, cells: Cells, start: int | None) -> Cells:
+        if start is not None:
+            cells = cells.where(cells["window"] >= start)
+        return cells if self.end is None else cells.where(cells["window"] < self.end)
+
+    def young(self, cells: Cells) -> Cells:
+        return cells if self.age is None else cells.where(cells["delay"] < self.age)
+
+    def decisions(self, threshold: float | None, keys: Sequence[str]) -> Cells:
+        """The known decisions: as they were taken, or as they would be at `threshold`."""
+        if threshold is None:
+            return self._known(self._decisions)
+        first, positive = self.layout.bins.first_alert(threshold), self.layout.positive
+
+        def decided(cells: Cells) -> Cells:
+            pred = ((cells["bin"] >= first) == bool(positive)).view(np.int8)
+            return cells.replace({"pred": pred}).summed(
+                ["window", *keys, "truth", "pred", "lag", "delay"]
+            )
+
+        cells = self._from_scores(decided)
+        self._check_scored(self.within(cells))
+        return cells
+
+    def score_bins(self) -> Cells:
+        """The score cells inside the range and `age`, by model, truth and bin."""
+        cells = self._from_scores(
+            lambda cells: self.within(cells).summed(["model", "truth", "bin"])
+        )
+        self._check_scored(cells)
+        return cells
+
+    def _from_scores(self, reduce: Callable[[Cells], Cells]) -> Cells:
+        return Pile(reduce(self._known(chunk)) for chunk in self._scores.chunks()).whole()
+
+    def _check_scored(self, scored: Cells) -> None:
+        rows = int(self.within(self._known(self._decisions))["n"].sum())
+        if lacking := rows - int(scored["n"].sum()):
+            raise InputError(
+                f"{lacking:,} of these {rows:,} rows have no score, "
+                "so their counts at another threshold are not known"
+            )
+
+    def check_one_model(self, cells: Cells) -> None:
+        codes = kernel.distinct({"model": cells["model"]})[0]["model"]
+        if len(codes) > 1 and not self._pooled:
+            names = [self.books["model"].values[code] for code in codes]
+            raise InputError(
+                f"there are several models, {brief(names)}, which may have scored the same rows: "
+                "choose a model, or pool them with a list"
+            )

@@ -1,0 +1,181 @@
+"""A Timeline's cells as Parquet row groups, and back. docs/format.md has the columns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.core import times
+from streamcm.core.cells import SUMS, Cells
+from streamcm.core.codebook import LabelBook, label_array
+from streamcm.core.columns import Array, cut
+from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
+
+if TYPE_CHECKING:
+    from streamcm.core.sealed import Json, Sealed
+
+DECISIONS, SCORES = "decisions", "scores"
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_GROUP = 1 << 19  # rows
+
+
+def _text_columns(layout: Layout) -> dict[str, str]:
+    """Column names by key. `owner` is the key of the write that a cell came in."""
+    return {
+        "model": "model",
+        **dict(zip(layout.segments, layout.by, strict=True)),
+        "owner": "write_key",
+    }
+
+
+def schema(layout: Layout) -> pa.Schema:
+    # Score rows count the same events again. With sums of their own, SUM(n) stays right.
+    label = pa.int64() if isinstance(layout.labels[0], int) else _TEXT
+    sums = [(name, pa.int64() if name == "n" else pa.float64()) for name in SUMS]
+    return pa.schema(
+        [
+            ("window_start", times.TIMESTAMP),
+            *((name, _TEXT) for name in ("model", *layout.by)),
+            *((name, label) for name in ("y_true", "y_pred")),
+            ("observable", pa.bool_()),
+            ("label_window", times.TIMESTAMP),
+            ("delay_days", pa.int32()),
+            *sums,
+            ("score_bin", pa.int32()),
+            *((f"score_{name}", kind) for name, kind in sums),
+            ("write_key", _TEXT),
+        ]
+    )
+
+
+def _labels(codes: Array, layout: Layout) -> pa.Array:
+    missing = codes < 0 if codes.min(initial=0) < 0 else None
+    if isinstance(layout.labels[0], int):
+        return pa.array(np.array(layout.labels).take(codes, mode="clip"), mask=missing)
+    indices = pa.array(codes.astype(np.int32), mask=missing)
+    return pa.DictionaryArray.from_arrays(indices, label_array(layout.labels), safe=False)
+
+
+def to_columns(cells: Cells, section: str, layout: Layout, books: Books) -> dict[str, pa.Array]:
+    found = {"window_start": pa.array(cells["window"] * layout.step, times.TIMESTAMP)}
+    for key, name in _text_columns(layout).items():
+        if cells[key].any():
+            found[name] = books[key].decode(cells[key])
+    found["y_true"] = _labels(cells["truth"], layout)
+    if (hidden := cells["truth"] == HIDDEN).any():
+        found["observable"] = pa.array(~hidden)
+    if "lag" in cells:
+        label_window = (cells["window"] + cells["lag"]) * layout.step
+        found["label_window"] = pa.array(label_window, times.TIMESTAMP)
+        found["delay_days"] = pa.array(cells["delay"].astype(np.int32))
+    if section == DECISIONS:
+        found["y_pred"] = _labels(cells["pred"], layout)
+    else:
+        found["score_bin"] = pa.array(cells["bin"].astype(np.int32))
+    for name in SUMS:
+        if name in cells or name == "n" or (section == DECISIONS and name != "amount"):
+            values = cells[name].astype(np.int64 if name == "n" else np.float64, copy=False)
+            found[name if section == DECISIONS else f"score_{name}"] = pa.array(values)
+    return found
+
+
+def write(
+    file: IO[bytes],
+    layout: Layout,
+    books: Books,
+    decisions: Cells,
+    scores: Iterable[Cells],
+    **footer: Any,
+) -> None:
+    from streamcm.core import sealed
+
+    def groups() -> Iterator[tuple[str, dict[str, pa.Array]]]:
+        for section, chunks in ((DECISIONS, [decisions]), (SCORES, scores)):
+            for cells in _regrouped(chunks):
+                yield section, to_columns(cells, section, layout, books)
+
+    def described() -> "Json":
+        window = decisions["window"]
+        span = [int(window.min()), int(window.max())] if len(window) else None
+        about = {"kind": "Timeline", "settings": layout.to_json(), "weighted": "w" in decisions}
+        return about | {"windows": span, "latest": latest(decisions, layout.step)} | footer
+
+    fields = schema(layout)
+    text = [field.name for field in fields if field.type == _TEXT]
+    whole = [f.name for f in fields if f.type in (times.TIMESTAMP, pa.int32(), pa.int64())]
+    encodings = dict.fromkeys(whole, "DELTA_BINARY_PACKED")
+    sealed.write(file, fields, groups(), described, use_dictionary=text, column_encoding=encodings)
+
+
+def _regrouped(chunks: Iterable[Cells]) -> Iterator[Cells]:
+    """Chunks that are neither tiny nor huge."""
+    held: list[Cells] = []
+    for chunk in chunks:
+        for part in chunk.pieces(_GROUP):
+            held.append(part)
+            if sum(map(len, held)) >= _GROUP // 8:
+                yield Cells.concat(held)
+                held = []
+    if held:
+        yield Cells.concat(held)
+
+
+def latest(decisions: Cells, step: int) -> int | None:
+    """The start of the last window with a prediction or a label, unless it is after the clock."""
+    known = decisions["window"] + decisions["lag"]
+    past = known[known <= times.now() // step]
+    return int(past.max()) * step if len(past) else None
+
+
+def reader(file: "Sealed", layout: Layout, books: Books) -> Callable[[str], Iterator[Cells]]:
+    """What reads a section of a file, a row group at a time, in the codes of `books`."""
+    texts = {key: name for key, name in _text_columns(layout).items() if key in books}
+    labels = LabelBook(layout.labels, missing="skip")
+    dictionaries = [field.name for field in schema(layout) if field.type == _TEXT]
+    unused = set() if file.footer["weighted"] else {"w", "w2"}
+
+    def cells(index: int) -> Cells:
+        names = [name for name in file.groups[index].columns if name not in unused]
+        table = file.group(index, names, dictionaries)
+        column = {name: cut(table[name], 0, len(table)) for name in table.column_names}
+        found = {"window": column["window_start"].view(np.int64) // layout.step}
+        for key, name in texts.items():
+            if name in column:
+                found[key] = books[key].trusted(column[name])
+        for key, name in (("truth", "y_true"), ("pred", "y_pred")):
+            if name in column:
+                found[key] = labels.encode(column[name], name).astype(np.int16)
+        if "observable" in column:
+            found["truth"][~column["observable"] & (found["truth"] == SILENT)] = HIDDEN
+        if "label_window" in column:
+            found["lag"] = column["label_window"].view(np.int64) // layout.step - found["window"]
+            found["delay"] = column["delay_days"]
+        for key in ("bin", *SUMS):
+            for name in (key, f"score_{key}"):
+                if name in column and name not in layout.by:
+                    found[key] = column[name]
+        return Cells(found)
+
+    return lambda section: map(cells, file.section(section))
+
+
+def tidy(decisions: Cells, layout: Layout, books: Books) -> pa.Table:
+    """The decision cells for people: plain text columns, no nulls for defaults, silence presumed."""
+    found = to_columns(layout.presuming(decisions), DECISIONS, layout, books)
+    rows, truth = len(decisions), decisions["truth"]
+    defaults = {
+        "observable": pa.array(truth != HIDDEN),
+        "label_window": found["window_start"],
+        "delay_days": pa.array(np.zeros(rows, np.int32)),
+    }
+    table = {}
+    for field in schema(layout):
+        kind = pa.string() if field.type == _TEXT else field.type
+        table[field.name] = (defaults | found).get(field.name, pa.nulls(rows)).cast(kind)
+        if field.name == "observable":
+            table["presumed"] = pa.array((truth == SILENT) & (layout.presume is not None))
+        if field.name == "amount":
+            break
+    return pa.table(table)

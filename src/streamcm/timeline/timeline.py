@@ -1,0 +1,424 @@
+"""Timeline: its updates, merges and the questions it answers."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm import limits
+from streamcm.core import kernel, times
+from streamcm.core.accumulator import Accumulator
+from streamcm.core.cells import SUMS, Cells, Pile, Source
+from streamcm.core.codebook import Label, TextBook
+from streamcm.core.grid import Grid
+from streamcm.errors import InputError
+from streamcm.matrix.confusion import ConfusionMatrix
+from streamcm.scores import ScoreHistogram
+from streamcm.timeline import events, rollup, tables
+from streamcm.timeline.intake import Intake
+from streamcm.timeline.layout import Books, Layout, recoding
+from streamcm.timeline.selection import Selection
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from streamcm.core.sealed import Sealed
+
+
+class Timeline(Intake, Accumulator):
+    """Confusion counts by window, model and segment.
+
+    Parameters
+    ----------
+    every
+        The length of the stored UTC windows. It has to divide a day.
+    by
+        The names of the segments. Their values are kept as text.
+    labels, pos_label
+        The classes are 0 and 1 unless they are declared.
+    threshold
+        A row with no `y_pred` is an alert if `y_score >= threshold`.
+    edges
+        The score bins, as for a ScoreHistogram.
+    model
+        The model of rows that name none.
+    presume, matures
+        The label that silence stands for, and how long after its end a window is final.
+    time_unit
+        "s", "ms", "us" or "ns", for numeric times outside this century.
+
+    Examples
+    --------
+    >>> timeline = Timeline(threshold=0.5)
+    >>> timeline.update_many([1, 1, 0], y_score=[0.9, 0.2, 0.1], time="2026-03-02T09:30Z")
+    >>> timeline.metrics(every="1d").select(["n", "precision", "recall"]).to_pylist()
+    [{'n': 3, 'precision': 1.0, 'recall': 0.5}]
+    """
+
+    def __init__(
+        self,
+        every: Any = "1h",
+        by: Any = (),
+        labels: Any = None,
+        pos_label: Any = None,
+        threshold: float | None = None,
+        edges: Any = None,
+        model: str | None = None,
+        presume: Any = None,
+        matures: Any = None,
+        *,
+        time_unit: str | None = None,
+    ) -> None:
+        layout = Layout.of(every, by, labels, pos_label, edges, presume, matures)
+        self._open(layout, threshold, model, time_unit)
+        self._clear()
+
+    def _clear(self) -> None:
+        self._books = self._layout.new_books()
+        self._decisions, self._scores = Pile(), Pile()
+        self._heard: int | None = None  # the store's latest event, which may not be in the cells
+        self.unmatched_labels = 0  # from a store: the ids that have a label and no prediction
+
+    @classmethod
+    def _of(
+        cls, layout: Layout, threshold: Any = None, model: Any = None, time_unit: str | None = None
+    ) -> Self:
+        timeline = cls.__new__(cls)
+        timeline._open(layout, threshold, model, time_unit)
+        timeline._clear()
+        return timeline
+
+    def empty(self) -> Self:
+        """A Timeline with these settings and no counts."""
+        return self._of(self._layout, self._threshold, self._model, self._time_unit)
+
+    @property
+    def every(self) -> str:
+        return times.spell(self._layout.step)
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return self._layout.by
+
+    @property
+    def labels(self) -> list[Label]:
+        return list(self._layout.labels)
+
+    @property
+    def pos_label(self) -> Label | None:
+        return self._layout.pos_label
+
+    @property
+    def models(self) -> list[str | None]:
+        """The models that have counts, sorted. None stands for rows that named no model."""
+        used, book = np.unique(self._cells()["model"]), self._books["model"]
+        return [book.values[code] for code in used[np.argsort(book.ranks()[used])]]
+
+    @property
+    def n(self) -> int:
+        """The rows counted, with or without a label."""
+        return int(self._cells()["n"].sum())
+
+    def _nanoseconds(self) -> NoReturn:  # type: ignore[override]
+        raise InputError("time is missing: a Timeline counts each row by its own time")
+
+    def _full(self) -> None:
+        if self._rows:
+            self._count(self._unpacked(self._rows))
+            self._rows.clear()
+
+    def _count(self, rows: Cells) -> None:
+        for part in events.of_table(rows, self._layout.step):
+            self._add(*events.counted(part))
+
+    def _add(self, decisions: Cells, scores: Cells) -> None:
+        self._decisions.add(decisions)
+        self._scores.add(scores)
+
+    def _cells(self) -> Cells:
+        """The decision cells."""
+        self._full()
+        return self._decisions.whole()
+
+    def update_many(
+        self,
+        y_true: Any,
+        y_pred: Any = None,
+        y_score: Any = None,
+        time: Any = None,
+        segment: Mapping[str, Any] | None = None,
+        w: Any = None,
+        amount: Any = None,
+        model: Any = None,
+        label_time: Any = None,
+        observable: Any = True,
+    ) -> None:
+        """Count a batch.
+
+        Parameters
+        ----------
+        y_true
+            A missing truth counts as unlabelled. None stands for a batch with no labels.
+        y_pred, y_score
+            The decision is `y_pred` if it is given, else the score against the threshold.
+        time, label_time
+            When the prediction was made, and when its label became known.
+        segment
+            A column for each name in `by`.
+        w, amount
+            The sampling weight and the money.
+        observable
+            False where silence says nothing, as for a blocked payment.
+
+        The times, segments, `model` and `observable` may be single values for the whole batch.
+        """
+        # The batch is counted apart, so that a bad row leaves nothing behind.
+        books = self._layout.new_books()
+        rows, encode = self._encoder(
+            books, y_true=y_true, y_pred=y_pred, y_score=y_score, time=time, segment=segment,
+            w=w, amount=amount, model=model, label_time=label_time, observable=observable,
+        )  # fmt: skip
+        piles = {}
+
+        def count(blocks: Iterator[tuple[int, Cells]]) -> None:
+            decisions, scores = Pile(), Pile()
+            for start, block in blocks:
+                if not decisions:
+                    piles[start] = decisions, scores
+                for part in events.of_table(block, self._layout.step):
+                    counted = events.counted(part)
+                    decisions.add(counted[0])
+                    scores.add(counted[1])
+
+        kernel.in_blocks(rows, lambda start, stop: (start, encode(start, stop)), count)
+        self._check_room(books)
+        recode = recoding(self._layout.labels, books, self._layout.labels, self._books)
+        for start in sorted(piles):
+            self._add_piles(*piles[start], recode)
+
+    def _check_room(self, books: Books) -> None:
+        for key, book in books.items():
+            known = self._books[key].codes
+            if (
+                len(known) + sum(value not in known for value in book.values)
+                > limits.SEGMENT_VALUES + 1
+            ):
+                raise InputError(
+                    f"{key.removeprefix('by:')} would have more than {limits.SEGMENT_VALUES:,} "
+                    "distinct values, which is the limit: is it an id?"
+                )
+
+    def _add_piles(self, decisions: Pile, scores: Pile, recode: Callable[[Cells], Cells]) -> None:
+        for ours, theirs in ((self._decisions, decisions), (self._scores, scores)):
+            for part in theirs.parts:
+                ours.add(recode(part))
+            for source in theirs.sources:
+                ours.add_source(functools.partial(_recoded, source, recode))
+
+    def _absorb(self, other: Self) -> None:
+        layout = self._layout.united(other._layout)
+        self._full()
+        other._full()
+        if len(layout.labels) > 2 and (self._scores or other._scores):
+            raise InputError(
+                f"cannot merge scores: labels differs, {self.labels} and {other.labels}"
+            )
+        if layout != self._layout:
+            old, piles = self._layout, (self._decisions, self._scores)
+            threshold = self._threshold if len(layout.labels) == 2 else None
+            self._open(layout, threshold, self._model, self._time_unit)
+            self._decisions, self._scores = Pile(), Pile()
+            self._add_piles(*piles, recoding(old.labels, {}, layout.labels, {}))
+        recode = recoding(other._layout.labels, other._books, layout.labels, self._books)
+        self._add_piles(other._decisions, other._scores, recode)
+        self._hear(other._heard)
+        self.unmatched_labels += other.unmatched_labels
+
+    def _hear(self, time: int | None) -> None:
+        if time is not None and (self._heard is None or time > self._heard):
+            self._heard = time
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._full()
+        books = {name: TextBook(book.values) for name, book in self._books.items()}
+        return {
+            "settings": (self._layout, self._threshold, self._model, self._time_unit),
+            "_books": books,
+            "_decisions": self._decisions.copy(),
+            "_scores": self._scores.copy(),
+            "_heard": self._heard,
+            "unmatched_labels": self.unmatched_labels,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._open(*state.pop("settings"))
+        self.__dict__.update(state)
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Timeline):
+            return NotImplemented
+        try:
+            self._layout.united(other._layout)
+        except InputError:
+            return False
+        if self._layout.presume != other._layout.presume or {*self.labels} != {*other.labels}:
+            return False
+        twin = self.copy()
+        other._full()
+        recode = recoding(other._layout.labels, other._books, self._layout.labels, twin._books)
+        keys = ("window", *twin._books, "truth", "pred", "bin", "lag", "delay")
+        for ours, theirs in ((twin._decisions, other._decisions), (twin._scores, other._scores)):
+            a, b = ours.total().net(keys), recode(theirs.total()).net(keys)
+            if not all(np.array_equal(a[name], b[name]) for name in (*keys, "n")):
+                return False
+            if not all(np.allclose(a[name], b[name], 1e-9, 1e-9) for name in SUMS):
+                return False
+        return True
+
+    def _select(self, **choices: Any) -> Selection:
+        return Selection(
+            self._layout, self._books, self._cells(), self._scores, self._heard, **choices
+        )
+
+    def metrics(
+        self,
+        every: Any = None,
+        by: Any = (),
+        tz: Any = "UTC",
+        rolling: Any = None,
+        threshold: float | None = None,
+        as_of: Any = None,
+        age: Any = None,
+        *,
+        start: Any = None,
+        end: Any = None,
+        last: Any = None,
+        where: Mapping[str, Any] | None = None,
+        model: Any = None,
+        confidence: float = 0.95,
+    ) -> pa.Table:
+        """A row for each period, model and segment. docs/reference.md lists the columns.
+
+        Parameters
+        ----------
+        every, tz
+            "1d", "1w", "1mo", "all" and so on, in a time zone. None is as stored.
+        by
+            The segments to keep apart.
+        rolling
+            Each row sums this long a time, up to the end of its period.
+        threshold
+            What the figures would have been at this edge.
+        as_of
+            Only what had happened before this time.
+        age
+            Only labels that came in under this many days, so that windows compare fairly.
+        start, end, last
+            The predictions in [start, end), or in the `last` "7d" before the end or now.
+        where, model
+            Only these segment values, as {"country": "FR"} or with lists, and these models.
+        """
+        selection = self._select(
+            as_of=as_of, age=age, start=start, end=end, last=last, where=where, model=model
+        )
+        return rollup.metrics(selection, every, by, tz, rolling, threshold, confidence)
+
+    def matrix(
+        self,
+        start: Any = None,
+        end: Any = None,
+        where: Mapping[str, Any] | None = None,
+        model: Any = None,
+        *,
+        threshold: float | None = None,
+        **choices: Any,
+    ) -> ConfusionMatrix:
+        """The labelled rows as one matrix. It also takes `as_of`, `age` and `last`.
+
+        Of several models, name one; a list pools them.
+        """
+        selection = self._select(start=start, end=end, where=where, model=model, **choices)
+        cells = selection.within(selection.decisions(threshold, ["model"]))
+        grid = self._grid(selection, cells, "pred", len(self.labels))
+        return ConfusionMatrix._from_grid(grid, self.labels, self.pos_label)
+
+    def scores(
+        self,
+        start: Any = None,
+        end: Any = None,
+        where: Mapping[str, Any] | None = None,
+        model: Any = None,
+        **choices: Any,
+    ) -> ScoreHistogram:
+        """The labelled rows as one histogram. The arguments are those of `matrix`."""
+        selection = self._select(start=start, end=end, where=where, model=model, **choices)
+        histogram = ScoreHistogram(self._layout.bins.to_json(), self.labels, self.pos_label)
+        histogram._grid = self._grid(
+            selection, selection.score_bins(), "bin", self._layout.bins.size
+        )
+        return histogram
+
+    def _grid(self, selection: Selection, cells: Cells, across: str, size: int) -> Grid:
+        selection.check_one_model(cells)
+        cells = self._layout.presuming(cells).net(["truth", across])
+        cells = cells.where(cells["truth"] >= 0)
+        grid = Grid.zeros((len(self.labels), size))
+        weights = (cells["w"], cells["w2"]) if "w" in cells else None
+        grid.add(Grid(cells["n"], weights), (cells["truth"], cells[across]))
+        return grid
+
+    def plot(self, every: Any = "1d", **choices: Any) -> "Figure":
+        """Precision and recall over time. The arguments are those of `metrics`."""
+        from streamcm.timeline.chart import over_time
+
+        return over_time(self.metrics(every, **choices), choices.get("tz", "UTC"))
+
+    def to_arrow(self) -> pa.Table:
+        """The decision counts as a tidy table whose sums are the totals.
+
+        A presumed row has its presumed label as `y_true`. A late label is a row of −1 and a row of
+        +1 with its `label_window` and `delay_days`.
+        """
+        self._full()
+        return tables.tidy(self._decisions.total(), self._layout, self._books)
+
+    def _write(self, file: IO[bytes]) -> None:
+        self._full()
+        about = {"threshold": self._threshold, "model": self._model, "time_unit": self._time_unit}
+        marks = {
+            "heard": self._heard,
+            "unmatched": self.unmatched_labels,
+            "id": os.urandom(12).hex(),
+        }
+        cells = self._decisions.total(), self._scores.chunks()
+        tables.write(file, self._layout, self._books, *cells, defaults=about, **marks)
+
+    @classmethod
+    def _read(cls, file: "Sealed") -> Self:
+        timeline = cls._of(Layout.of(**file.footer["settings"]), **file.footer["defaults"])
+        read = tables.reader(file, timeline._layout, timeline._books)
+        timeline._decisions = Pile(read(tables.DECISIONS))
+        timeline._scores = Pile(read(tables.SCORES))
+        timeline._heard, timeline.unmatched_labels = file.footer["heard"], file.footer["unmatched"]
+        return timeline
+
+    def __repr__(self) -> str:
+        window, step = self._cells()["window"], self._layout.step
+        span = ""
+        if len(window):
+            span = (
+                f" from {times.iso(window.min() * step)} to {times.iso((window.max() + 1) * step)}"
+            )
+        return f"Timeline({self.n:,} rows{span}, every={self.every!r}, by={list(self.by)})"
+
+
+def _recoded(source: Source, recode: Callable[[Cells], Cells]) -> Iterator[Cells]:
+    return map(recode, source())
