@@ -28,7 +28,8 @@ RESERVED = {
     *("f1", "alerts", "alert_rate", "status", "expected_note", "reached_age"),
     *("money_caught", "money_missed", "money_wrongly_blocked", "money_recall"),
     *(name + end for name in _RATIOS for end in ("", "_low", "_high")),
-    *("raised_at", "since", "metric", "message"),
+    *("raised_at", "since", "ended_at", "ongoing", "metric", "alarm_rule", "segment_by"),
+    *("baseline_value", "current_value", "message"),
 }
 
 
