@@ -170,6 +170,10 @@ class Pile:
         for source in self.sources:
             yield from source()
 
+    def sums(self) -> Iterable[Cells]:
+        """As `chunks`, but with each cell once if all are in memory."""
+        return self.chunks() if self.sources else [self.total()]
+
     def whole(self) -> Cells:
         """All cells at once. A cell may come more than once."""
         if self.sources or len(self.parts) != 1:
@@ -185,7 +189,7 @@ class Pile:
         if not self._is_total:
             summed = Pile(self.chunks())
             summed._settle()
-            self.__dict__.update(summed.__dict__, _is_total=True)
+            self.__dict__.update(summed.__dict__, _is_total=True, _spill=self._spill and _Spill())
         return self.parts[0]
 
 

@@ -18,7 +18,10 @@ _THREADS_FROM = 8 * BLOCK
 
 
 def in_blocks(
-    rows: int, encode: Callable[[int, int], T], count: Callable[[Iterator[T]], None]
+    rows: int,
+    encode: Callable[[int, int], T],
+    count: Callable[[Iterator[T]], object],
+    threads: int = 4,
 ) -> None:
     """Feed `count` with `encode(start, stop)` of each block, in a call for each thread."""
 
@@ -31,7 +34,7 @@ def in_blocks(
                 raise RowError(error.name, row, error.value, error.reason) from None
 
     starts = range(0, rows, BLOCK)
-    threads = min(pa.cpu_count(), 4) if rows >= _THREADS_FROM else 1
+    threads = min(pa.cpu_count(), threads) if rows >= _THREADS_FROM else 1
     if threads == 1:
         count(encoded(starts))
         return

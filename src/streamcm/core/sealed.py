@@ -39,6 +39,9 @@ class Blob(Protocol):
 
     def read(self, start: int, into: memoryview) -> None: ...
 
+    def gather(self, starts: list[int], stops: list[int]) -> list[Any]:
+        """Many short ranges."""
+
 
 class LocalBlob:
     """It stays readable after compaction has deleted its name."""
@@ -60,6 +63,12 @@ class LocalBlob:
         with self._lock:
             self._file.seek(start)
             self._file.readinto(into)
+
+    def gather(self, starts: list[int], stops: list[int]) -> list[Any]:
+        found = [bytearray(stop - start) for start, stop in zip(starts, stops, strict=True)]
+        for start, into in zip(starts, found, strict=True):
+            self.read(start, memoryview(into))
+        return found
 
 
 class Group(NamedTuple):
@@ -130,8 +139,7 @@ class Sealed:
         tail = bytes(self.bytes(blob.size - length, blob.size))
         try:
             self.metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + tail))
-            self.extras = self.metadata.metadata or {}
-            self.footer: Json = json.loads(self.extras[b"streamcm"])
+            self.footer: Json = json.loads(self.metadata.metadata[b"streamcm"])
             check_format(self.footer["format"], blob.name)
         except StoreError:
             raise
@@ -199,11 +207,13 @@ def publish(path: Path, fill: Write, *, overwrite: bool) -> None:
             fill(file)
             file.flush()
             os.fsync(file.fileno())
-        (os.replace if overwrite else os.link)(draft, path)
+        try:
+            (os.replace if overwrite else os.link)(draft, path)
+        finally:  # also if the name is taken: its writer may have died before this step
+            sync_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-    sync_folder(path.parent)
 
 
 def sync_folder(path: Path) -> None:

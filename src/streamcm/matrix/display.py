@@ -36,7 +36,7 @@ def as_html(matrix: Array, shades: Array, labels: Sequence[Label]) -> str:
     lines = ["".join(f"<th>{html.escape(cell)}</th>" for cell in header)]
     for (name, *cells), row in zip(body, np.nan_to_num(shades), strict=False):
         shaded = (
-            f'<td style="text-align:right;background:rgba(49,130,189,{shade * 0.6:.2f})">{cell}</td>'
+            f'<td style="background:rgba(49,130,189,{shade * 0.6:.2f})">{cell}</td>'
             for cell, shade in zip(cells, row, strict=False)
         )
         lines.append(f"<th>{html.escape(name)}</th>{''.join(shaded)}")

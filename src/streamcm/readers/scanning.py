@@ -21,7 +21,7 @@ from streamcm.readers.times import Times
 
 T = TypeVar("T")
 
-_THREADS = 8
+_THREADS = 4
 _SURVEY_ROWS = 1 << 13  # the first few rows nearly always settle a column
 
 

@@ -22,6 +22,11 @@ ROWS_AT_ONCE = 8192
 
 _NAN = math.nan  # in a packed row, a number that was not given
 _FROM_SCORE = -1  # the `pred` of a row that the threshold is to decide
+_LEFT_OUT: dict[str, Any] = {
+    **dict.fromkeys(("y_true", "y_pred", "y_score", "time", "segment", "w", "amount", "model")),
+    "label_time": None,
+    "observable": True,
+}
 
 
 class Intake:
@@ -193,6 +198,9 @@ class Intake:
 
     def _encoder(self, books: Books, **batch: Any) -> tuple[int, Callable[[int, int], Cells]]:
         """The length of a batch, and what checks and codes the rows from `start` to `stop`."""
+        if unknown := batch.keys() - _LEFT_OUT:
+            raise TypeError(f"unexpected argument {unknown.pop()!r}")
+        batch = _LEFT_OUT | batch
         self._check_decision(batch["y_pred"] is not None, batch["y_score"] is not None)
         segments = self._segments(batch.pop("segment"))
         keys = dict(zip(segments, self._layout.segments, strict=True))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from streamcm import limits
 from streamcm.core import times
 from streamcm.core.bins import Bins
 from streamcm.core.cells import Cells
@@ -154,6 +155,19 @@ def segment_names(by: Any, classes: int = 2) -> tuple[str, ...]:
     return names
 
 
+def check_room(books: Books, coming: Books) -> None:
+    for key, book in coming.items():
+        known = books[key].codes
+        if (
+            len(known) + sum(value not in known for value in book.values)
+            > limits.SEGMENT_VALUES + 1
+        ):
+            raise InputError(
+                f"{key.removeprefix('by:')} would have more than {limits.SEGMENT_VALUES:,} "
+                "distinct values, which is the limit: is it an id?"
+            )
+
+
 def label_table(old: tuple[Label, ...], new: tuple[Label, ...]) -> Array | None:
     """New codes by old code, or None if they are the same. Negative codes stay."""
     if old == new[: len(old)]:
@@ -168,7 +182,7 @@ def recoding(
     labels: tuple[Label, ...],
     books: Books,
 ) -> "functools.partial[Cells]":
-    """What turns cells in the old codes into cells in those of `books`, which gain any new value."""
+    """What moves cells from the old codes to those of `books`, which gain any new value."""
     tables = {}
     if (table := label_table(old_labels, labels)) is not None:
         tables = {"truth": table, "pred": table}

@@ -85,22 +85,34 @@ def write(
     file: IO[bytes],
     layout: Layout,
     books: Books,
-    decisions: Cells,
+    decisions: Iterable[Cells],
     scores: Iterable[Cells],
     **footer: Any,
 ) -> None:
     from streamcm.core import sealed
 
+    windows: list[int] = []
+    marks, weighted = [], False
+
     def groups() -> Iterator[tuple[str, dict[str, pa.Array]]]:
-        for section, chunks in ((DECISIONS, [decisions]), (SCORES, scores)):
+        nonlocal weighted
+        for section, chunks in ((DECISIONS, decisions), (SCORES, scores)):
             for cells in _regrouped(chunks):
+                windows.extend([int(cells["window"].min()), int(cells["window"].max())])
+                weighted |= "w" in cells
+                if section == DECISIONS:
+                    marks.append(latest(cells, layout.step))
                 yield section, to_columns(cells, section, layout, books)
 
     def described() -> "Json":
-        window = decisions["window"]
-        span = [int(window.min()), int(window.max())] if len(window) else None
-        about = {"kind": "Timeline", "settings": layout.to_json(), "weighted": "w" in decisions}
-        return about | {"windows": span, "latest": latest(decisions, layout.step)} | footer
+        return {
+            "kind": "Timeline",
+            "settings": layout.to_json(),
+            "weighted": weighted,
+            "windows": [min(windows), max(windows)] if windows else None,
+            "latest": max((mark for mark in marks if mark is not None), default=None),
+            **footer,
+        }
 
     fields = schema(layout)
     text = [field.name for field in fields if field.type == _TEXT]
@@ -162,7 +174,7 @@ def reader(file: "Sealed", layout: Layout, books: Books) -> Callable[[str], Iter
 
 
 def tidy(decisions: Cells, layout: Layout, books: Books) -> pa.Table:
-    """The decision cells for people: plain text columns, no nulls for defaults, silence presumed."""
+    """The decision cells for people: plain text, no nulls for defaults, and silence presumed."""
     found = to_columns(layout.presuming(decisions), DECISIONS, layout, books)
     rows, truth = len(decisions), decisions["truth"]
     defaults = {

@@ -8,7 +8,6 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 import pyarrow as pa
 
-from streamcm import limits
 from streamcm.core import kernel, times
 from streamcm.core.accumulator import Accumulator
 from streamcm.core.cells import SUMS, Cells, Pile, Source
@@ -19,7 +18,7 @@ from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.scores import ScoreHistogram
 from streamcm.timeline import events, rollup, tables
 from streamcm.timeline.intake import Intake
-from streamcm.timeline.layout import Books, Layout, recoding
+from streamcm.timeline.layout import Layout, check_room, recoding
 from streamcm.timeline.selection import Selection
 
 if TYPE_CHECKING:
@@ -194,22 +193,10 @@ class Timeline(Intake, Accumulator):
                     scores.add(counted[1])
 
         kernel.in_blocks(rows, lambda start, stop: (start, encode(start, stop)), count)
-        self._check_room(books)
+        check_room(self._books, books)
         recode = recoding(self._layout.labels, books, self._layout.labels, self._books)
         for start in sorted(piles):
             self._add_piles(*piles[start], recode)
-
-    def _check_room(self, books: Books) -> None:
-        for key, book in books.items():
-            known = self._books[key].codes
-            if (
-                len(known) + sum(value not in known for value in book.values)
-                > limits.SEGMENT_VALUES + 1
-            ):
-                raise InputError(
-                    f"{key.removeprefix('by:')} would have more than {limits.SEGMENT_VALUES:,} "
-                    "distinct values, which is the limit: is it an id?"
-                )
 
     def _add_piles(self, decisions: Pile, scores: Pile, recode: Callable[[Cells], Cells]) -> None:
         for ours, theirs in ((self._decisions, decisions), (self._scores, scores)):
@@ -398,7 +385,7 @@ class Timeline(Intake, Accumulator):
             "unmatched": self.unmatched_labels,
             "id": os.urandom(12).hex(),
         }
-        cells = self._decisions.total(), self._scores.chunks()
+        cells = self._decisions.sums(), self._scores.chunks()
         tables.write(file, self._layout, self._books, *cells, defaults=about, **marks)
 
     @classmethod

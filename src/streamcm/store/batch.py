@@ -1,0 +1,74 @@
+"""Counts under several keys, to be committed in one file."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from streamcm.core import times
+from streamcm.core.cells import Cells, Pile
+from streamcm.core.codebook import TextBook
+from streamcm.core.sealed import Json, Write
+from streamcm.timeline import tables
+from streamcm.timeline.layout import Layout, recoding
+from streamcm.timeline.timeline import Timeline
+
+
+class Batch:
+    """Cells are added in numbered parts. Which key a part gets, if any, is settled last."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.books = layout.new_books()
+        self.decisions, self.scores = Pile(spill=True), Pile(spill=True)
+        self.thresholds: Json = {}
+        self.parts = 0
+
+    def new_part(self) -> int:
+        self.parts += 1
+        return self.parts
+
+    def add(self, part: int | None, decisions: Iterable[Cells], scores: Iterable[Cells]) -> None:
+        """With no `part`, the cells have theirs as `owner` already."""
+        for pile, chunks in ((self.decisions, decisions), (self.scores, scores)):
+            for cells in chunks:
+                owner = (
+                    {} if part is None else {"owner": np.broadcast_to(np.int32(part), len(cells))}
+                )
+                pile.add(cells.replace(owner))
+
+    def recoder(self, timeline: Timeline) -> Callable[[Cells], Cells]:
+        timeline._full()
+        return recoding(timeline._layout.labels, timeline._books, self.layout.labels, self.books)
+
+    def add_timeline(self, part: int, timeline: Timeline) -> None:
+        recode = self.recoder(timeline)
+        self.add(part, *(map(recode, p.chunks()) for p in (timeline._decisions, timeline._scores)))
+        self.thresholds |= thresholds(timeline)
+
+    def writer(self, keys: dict[int, str], entries: dict[str, Json]) -> Write:
+        """What writes the parts in `keys`."""
+        books = self.books | {"owner": TextBook()}
+        table = np.zeros(self.parts + 1, np.int32)
+        table[list(keys)] = [books["owner"].add(key) for key in keys.values()]
+
+        def keyed(chunks: Iterable[Cells]) -> Iterable[Cells]:
+            for cells in chunks:
+                owner = table.take(cells["owner"])
+                yield cells.replace({"owner": owner}).where(owner > 0)
+
+        footer = {"entries": entries, "streams": {}, "thresholds": self.thresholds}
+        return lambda file: tables.write(
+            file,
+            self.layout,
+            books,
+            keyed(self.decisions.sums()),
+            keyed(self.scores.chunks()),
+            **footer,
+        )
+
+
+def thresholds(timeline: Timeline) -> Json:
+    """What a later writer that leaves out its model or threshold will be given."""
+    if timeline.threshold is None and timeline.model is None and not timeline._decisions:
+        return {}
+    return {timeline.model or "": [times.now(), timeline.threshold]}

@@ -1,0 +1,132 @@
+"""Joins labels to their predictions. The result depends on what was logged, never on the order."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from streamcm.core.cells import Cells
+from streamcm.core.columns import Array
+from streamcm.core.kernel import run_starts
+from streamcm.store import runs
+from streamcm.store.runs import LABEL, Log, Run
+from streamcm.store.view import View
+from streamcm.timeline import events
+from streamcm.timeline.layout import Books, Layout
+
+
+class Join:
+    """Rows of the logs, sorted by id, and which of them count."""
+
+    def __init__(self, rows: Cells, layout: Layout, books: Books) -> None:
+        self.rows, self._layout = rows, layout
+        h1, is_label = rows["h1"], rows["pred"] == LABEL
+        order = np.arange(len(h1)) if (h1[1:] >= h1[:-1]).all() else np.argsort(h1, kind="stable")
+        # Most ids have one row. Only the others need the full sort.
+        new = run_starts(h1[order])
+        shared = np.flatnonzero(~(new & np.append(new[1:], True)))
+        some = rows.where(order[shared])
+        # Ties go by content: of labels at one instant the positive is last, and so it wins.
+        rank = np.append(np.argsort(np.argsort(np.array(layout.labels, object))), [-2, -1])
+        if layout.pos_label is not None:
+            rank[layout.positive] = len(rank)
+        ties = [rank[some["truth"]], rank[some["pred"]], some["bin"], some["w"], some["amount"]]
+        ties += [books[key].ranks()[some[key]] for key in sorted(layout.segments) if key in some]
+        keys = [some["h1"], some["h2"], some["pred"] == LABEL, some["model"], some["time"], *ties]
+        order[shared] = order[shared][np.lexsort(keys[::-1])]
+
+        is_label = is_label[order]
+        new |= run_starts(rows["h2"][order])
+        self.id = np.empty(len(h1), np.int64)  # of each row, counting up from 0
+        self.id[order] = np.cumsum(new) - 1
+        first = new | run_starts(is_label) | run_starts(rows["model"][order])
+        last = np.append((new | run_starts(rows["time"][order]))[1:], True)[: len(h1)]
+        self.predictions = order[~is_label & first]  # the earliest of each (id, model)
+        self.labels = order[is_label & last]  # one of each (id, time), by time
+
+    @property
+    def counting(self) -> Array:
+        """The rows that are no duplicates."""
+        return np.sort(np.concatenate([self.predictions, self.labels]))
+
+    def unmatched(self) -> Array:
+        """The latest label of each id that has no prediction."""
+        alone = self.labels[~np.isin(self.id[self.labels], self.id[self.predictions], kind="table")]
+        return alone[run_starts(self.id[alone][::-1])[::-1]]
+
+    def cells(self) -> Iterator[tuple[Cells, Cells]]:
+        """The decision cells and the score cells of these rows."""
+        step, rows = self._layout.step, self.rows
+        made = rows.replace({"h1": None, "h2": None}).where(self.predictions)
+        yield events.counted(events.predicted(made, step))
+
+        ids = self.id[self.predictions]
+        first, stop = (
+            np.searchsorted(ids, self.id[self.labels], side) for side in ("left", "right")
+        )
+        models = stop - first  # a label serves every model that scored its id
+        label = np.repeat(np.arange(len(models)), models)
+        if len(label):
+            nth = np.arange(len(label)) - np.repeat(np.cumsum(models) - models, models)
+            made, truth = made.where(first[label] + nth), rows["truth"][self.labels]
+            was = np.where(run_starts(self.id[self.labels])[label], made["truth"], truth[label - 1])
+            time = rows["time"][self.labels[label]]
+            yield events.counted(events.relabelled(made, was, truth[label], time, step))
+
+
+class Logs:
+    """The id logs of a view: those that are joined, and the new ones."""
+
+    def __init__(self, view: View, layout: Layout, books: Books) -> None:
+        self._view, self._layout, self._books = view, layout, books
+        self.new = self._open(view.new_logs, view.head.pruned)
+        self.old = self._open(view.head.runs, None)
+        self.unmatched = view.head.unmatched
+
+    def _open(self, names: Iterable[str], floor: int | None) -> dict[str, Run]:
+        files = {name: self._view.open(name) for name in names}
+        return {name: Run(f, self._layout, self._books, floor) for name, f in files.items() if f}
+
+    @property
+    def all(self) -> list[Run]:
+        return [*self.old.values(), *self.new.values()]
+
+    @property
+    def heard(self) -> int | None:
+        marks = [self._view.head.heard, *(run.file.footer["latest"] for run in self.new.values())]
+        return max((mark for mark in marks if mark is not None), default=None)
+
+    def join(self, *parts: Cells) -> Join:
+        return Join(Cells.concat(parts), self._layout, self._books)
+
+    def changes(self) -> Iterator[tuple[Cells, Cells]]:
+        """What the new logs add to the joined cells: for the ids they touch, after minus before."""
+        for log, known in self.beside(
+            runs.merged([*self.new.values()], False), [*self.old.values()]
+        ):
+            after = self.join(log.rows, known) if len(known) else self.join(log.rows)
+            self.unmatched += len(after.unmatched())
+            if not len(known):
+                yield from after.cells()
+                continue
+            before = self.join(known)
+            self.unmatched -= len(before.unmatched())
+            parts = [*after.cells(), *((d.negated(), s.negated()) for d, s in before.cells())]
+            decisions, scores = (
+                [cells for cells in side if len(cells)] for side in zip(*parts, strict=True)
+            )
+            yield Cells.concat(decisions).summed(), Cells.concat(scores).summed()
+
+    @staticmethod
+    def beside(logs: Iterable[Log], others: Sequence[Run]) -> Iterator[tuple[Log, Cells]]:
+        return ((log, runs.history(log, others)) for log in logs)
+
+    def would_gain(self, logs: Iterable[Log]) -> bool:
+        """Whether any of these rows is more than a duplicate."""
+        # The sort is stable, so of two equal rows the known one is the first prediction,
+        # and the last label.
+        for log, known in self.beside(logs, self.all):
+            if (self.join(known, log.rows).predictions >= len(known)).any():
+                return True
+            if (self.join(log.rows, known).labels < len(log.rows)).any():
+                return True
+        return False

@@ -1,0 +1,373 @@
+"""Store: what writers and readers call."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.core import sealed, times
+from streamcm.core.cells import Cells, Pile
+from streamcm.core.codebook import TextBook, label_array
+from streamcm.core.sealed import Json
+from streamcm.errors import InputError, StoreError
+from streamcm.store import compaction, runs, settings
+from streamcm.store.backend import Folder, connect
+from streamcm.store.batch import Batch, thresholds
+from streamcm.store.digest import digest, fingerprint, same
+from streamcm.store.join import Logs
+from streamcm.store.journal import Journal
+from streamcm.store.view import COUNTS, IDS, OURS, View, consistently, files_in
+from streamcm.timeline import tables
+from streamcm.timeline.layout import Layout
+from streamcm.timeline.timeline import Timeline
+
+logger = logging.getLogger("streamcm")
+
+# What to commit, given a view: the key of each part of a batch, and the entries of those keys.
+Plan: TypeAlias = Callable[[View], tuple[dict[int, str], dict[str, Json]]]
+
+
+class Store:
+    """Timelines as immutable Parquet files, in a folder or under `s3://bucket/prefix`.
+
+    Any number of processes may write, read and compact at once. The first write makes the store
+    and fixes its settings. For S3, `options` go to obstore's `S3Store`.
+    """
+
+    def __init__(self, location: "str | os.PathLike[str] | Store", **options: Any) -> None:
+        if isinstance(location, Store):
+            location, options = location.url, location._options
+        self._backend = connect(location, options)
+        self.url: str = (
+            str(self._backend.root) if isinstance(self._backend, Folder) else str(location)
+        )
+        self._options: dict[str, Any] = options
+        self._streams: dict[int, tuple[str, Iterator[int]]] = {}
+
+    def __repr__(self) -> str:
+        return f"Store({self._backend.url!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Store, self.url, **self._options), ()
+
+    def template(self, threshold: Any = None, model: Any = None, **given: Any) -> Timeline:
+        """An empty Timeline for this store. The arguments are those of Timeline.
+
+        Settings that are left out come from the store, and one that conflicts is an error.
+        The model is the store's if it has only one, and the threshold is that model's latest.
+        """
+        unit = given.pop("time_unit", None)
+        given = {name: value for name, value in given.items() if value is not None}
+        view = consistently(self._backend, lambda view: view)
+        if view.settings is None:
+            return Timeline._of(Layout.of(**given), threshold, model, unit)
+        layout = Layout.of(**view.layout.to_json() | given)
+        settings.check_fit(view.layout, layout, self._backend.url)
+        known = view.thresholds
+        if model is None and len(known) == 1:
+            model = next(iter(known)) or None
+        if threshold is None:
+            _, threshold = known.get(str(model or ""), (None, None))
+        return Timeline._of(view.layout, threshold, model, unit)
+
+    def _settle(self, layout: Layout) -> None:
+        """Make the store if it is new. Refuse counts that do not fit it."""
+        found = settings.read(self._backend)
+        if found is None:
+            for name in consistently(self._backend, lambda view: view.new_logs):
+                with contextlib.suppress(FileNotFoundError):  # another writer has made the store
+                    labels = sealed.Sealed(self._backend.open(name)).footer["labels"]
+                    settings.check_labels(Layout.of(labels=labels), layout, self._backend.url)
+            found = settings.create(self._backend, layout)
+        settings.check_fit(found.layout, layout, self._backend.url)
+
+    def _remember(self, template: Timeline) -> None:
+        """Make the store, and note a model or a threshold that is new to it."""
+        self._settle(template._layout)
+        known = consistently(self._backend, lambda view: view.thresholds)
+        for model, (_, threshold) in thresholds(template).items():
+            if model not in known or known[model][1] != threshold:
+                self.write(template)
+
+    def write(self, timeline: Timeline, key: str | None = None, replace: bool = False) -> bool:
+        """Add a Timeline's counts, durably. Returns whether the store changed.
+
+        A `key` counts once: equal counts again change nothing, and other counts are an error
+        unless `replace` is set.
+        """
+        if not isinstance(timeline, Timeline):
+            kind = type(timeline).__name__
+            raise InputError(f"a store holds Timelines, not a {kind}: see its to_parquet")
+        if key is None:
+            if replace:
+                raise InputError("replace needs the key of the write to replace")
+            fresh = os.urandom(12).hex(), itertools.count()
+            stream, numbers = self._streams.setdefault(os.getpid(), fresh)
+            self.append(timeline, stream, next(numbers))
+            return True
+        if not isinstance(key, str) or not key or key.startswith(OURS):
+            raise InputError(f"key is {key!r}; expected text that does not start with {OURS!r}")
+        batch = Batch(timeline._layout)
+        part = batch.new_part()
+        batch.add_timeline(part, timeline)
+        content = digest(
+            [batch.decisions.chunks(), batch.scores.chunks()], batch.layout, batch.books
+        )
+
+        def plan(view: View) -> tuple[dict[int, str], dict[str, Json]]:
+            old = view.entries.get(key)
+            if old and same(old["digest"], content):
+                return {}, {}
+            if old and not replace:
+                raise InputError(
+                    f"the key {key!r} is in the store with other counts: "
+                    "pass replace=True to put these in their place"
+                )
+            history = [*old["history"], old["digest"]][-20:] if old else []
+            return {part: key}, {key: {"digest": content, "history": history}}
+
+        return self._commit(batch, plan)
+
+    def append(self, timeline: Timeline, stream: str, number: int) -> None:
+        """Add one of a numbered series of writes. A number that was written before is ignored.
+
+        It makes a retry safe as a key does. But a key stays apart for ever, so that it can be
+        replaced, while compaction sums a stream: use this for writes that come every few seconds.
+        """
+        self._append(timeline, stream, number)
+        self._tidy()
+
+    def _append(self, timeline: Timeline, stream: str, number: int) -> None:
+        if not isinstance(number, int) or number < 0:
+            raise InputError(f"number is {number!r}; expected a whole number from 0 up")
+        timeline._full()
+        self._settle(timeline._layout)
+        writer, used = fingerprint(stream)[:20], thresholds(timeline)
+        footer = {"entries": {}, "streams": {writer: [[number, number]]}, "thresholds": used}
+        cells = timeline._decisions.sums(), timeline._scores.chunks()
+        with contextlib.suppress(FileExistsError):
+            self._backend.create(
+                f"{COUNTS}/s-{writer}-{number}.parquet",
+                lambda file: tables.write(
+                    file, timeline._layout, timeline._books, *cells, **footer
+                ),
+            )
+
+    def _commit(self, batch: Batch, plan: Plan) -> bool:
+        """Write until a fresh view leaves nothing to write.
+
+        The file's name holds its keys' versions, so of two writers of one key, one creates it.
+        Only a fresh view shows that the name had not been used, compacted and deleted meanwhile.
+        """
+        changed = False
+        while True:
+            view = consistently(self._backend, lambda view: view)
+            if view.settings is not None:
+                settings.check_fit(view.layout, batch.layout, self._backend.url)
+            keys, entries = plan(view)
+            if not entries:
+                break
+            self._settle(batch.layout)
+            versions = {key: view.version(key) + 1 for key in sorted(entries)}
+            entries = {
+                key: entries[key] | {"version": version} for key, version in versions.items()
+            }
+            with contextlib.suppress(FileExistsError):
+                name = f"{COUNTS}/k-{fingerprint(versions)}.parquet"
+                self._backend.create(name, batch.writer(keys, entries))
+                changed = True
+        if changed:
+            self._tidy()
+        return changed
+
+    def _log(self, journal: Journal) -> None:
+        """Writing the same rows twice does no harm, as the join drops duplicates."""
+        if journal.earliest is not None:
+            self._settle(journal.layout)
+        elif found := settings.read(self._backend):
+            settings.check_labels(found.layout, journal.layout, self._backend.url)
+        self._backend.create(f"{IDS}/new-{os.urandom(12).hex()}.parquet", journal.write)
+
+    def _log_if_new(self, journal: Journal) -> bool:
+        def gains(view: View) -> bool:
+            if view.settings is not None:
+                settings.check_labels(view.layout, journal.layout, self._backend.url)
+            pruned, earliest = view.head.pruned, journal.earliest
+            if pruned is not None and earliest is not None and earliest < pruned:
+                raise InputError(
+                    f"there are predictions from {times.iso(earliest)}, but the ids before "
+                    f"{times.iso(pruned)} are pruned, so duplicates among them could not be told"
+                )
+            books = view.layout.new_books() | journal.books
+            return Logs(view, journal.layout, books).would_gain(journal.scan(False))
+
+        if not consistently(self._backend, gains):
+            return False
+        self._log(journal)
+        self._tidy(now=True)
+        return True
+
+    def _tidy(self, now: bool = False, largest: int = 1 << 30) -> None:
+        """The write has succeeded. An error here would make its caller repeat it."""
+        try:
+            if now or compaction.is_due(self._backend):
+                compaction.compact(self._backend, largest=largest)
+        except FileNotFoundError:  # another compaction has just finished
+            pass
+        except OSError as error:
+            logger.warning("%s could not be compacted: %s", self._backend.url, error)
+
+    def _viewed(self, read: Callable[[View], Any]) -> Any:
+        def checked(view: View) -> Any:
+            backend = self._backend
+            is_blank = (
+                isinstance(backend, Folder) and backend.root.is_dir() and not backend.list("")
+            )
+            if view.settings is None and not is_blank and not files_in(backend, IDS):
+                raise StoreError(f"there is no streamcm store at {backend.url}")
+            return read(view)
+
+        return consistently(self._backend, checked)
+
+    def read(self, start: Any = None, end: Any = None) -> Timeline:
+        """The totals of the predictions in [start, end). Score bins load when they are needed."""
+        timeline: Timeline = self._viewed(lambda view: _read(view, start, end))
+        return timeline
+
+    def compact(self) -> None:
+        """Sum everything into one file. Writers compact unasked, so this is never required."""
+        self._viewed(lambda view: None)
+        compaction.compact(self._backend, whole=True)
+
+    def prune(self, before: Any = None) -> int:
+        """Drop the logged ids of final windows, or of those `before` a time. No count changes.
+
+        Returns the number of logged rows that are gone.
+        """
+        selection = self.read()._select()
+        layout = selection.layout
+        limits = [] if before is None else [layout.boundary(before, "before")]
+        if layout.matures is not None:
+            limits.append((selection.reached - layout.matures) // layout.step)
+        if not limits:
+            raise InputError(
+                "the store has no matures, so no window is known to be final: give before"
+            )
+
+        def logged(view: View) -> int:
+            return sum(run.size for run in Logs(view, layout, layout.new_books()).all)
+
+        rows: int = self._viewed(logged)
+        if rows:
+            compaction.compact(self._backend, whole=True, prune=min(limits) * layout.step)
+        return max(rows - int(self._viewed(logged)), 0)
+
+    def unmatched(self, limit: int | None = None) -> pa.Table:
+        """The `id`, `y_true` and `time` of labels that have no prediction."""
+
+        def find(view: View) -> pa.Table:
+            logs = Logs(view, view.layout, view.layout.new_books())
+            return _unmatched(logs, runs.merged(logs.all, True), [], view.layout, limit)
+
+        return self._viewed(find)
+
+    def _unmatched_summary(self, journal: Journal | None) -> tuple[int, list[str]]:
+        """How many there are, and a few among the labels of a journal, without a full scan."""
+
+        def find(view: View) -> tuple[int, list[str]]:
+            layout = journal.layout if journal else view.layout
+            logs = Logs(view, layout, view.layout.new_books())
+            for _ in logs.changes():
+                pass
+            parts = journal.scan(True) if journal and logs.unmatched else iter(())
+            return logs.unmatched, _unmatched(logs, parts, logs.all, layout, 3)["id"].to_pylist()
+
+        return consistently(self._backend, find)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the totals as one tidy Parquet file: the table of `Timeline.to_arrow`."""
+        from pathlib import Path
+
+        import pyarrow.parquet as pq
+
+        table = self.read().to_arrow()
+        write = functools.partial(pq.write_table, table, write_page_checksum=True)
+        sealed.publish(Path(path), write, overwrite=True)
+
+    def merge(
+        self, *sources: Any, replace: bool = False, append: bool = False, skip_damaged: bool = False
+    ) -> list[str]:
+        """Add other stores and Timeline snapshot files. Doing so again changes nothing.
+
+        `replace` and `append` settle a key or a file that is known with other counts.
+        `skip_damaged` leaves out damaged files. Returns a line on each source.
+        """
+        from streamcm.store.merging import merge
+
+        opened = [s if isinstance(s, Store) or os.path.isfile(s) else Store(s) for s in sources]
+        return merge(self, opened, replace, append, skip_damaged)
+
+
+def _read(view: View, start: Any, end: Any) -> Timeline:
+    layout = view.layout
+    first = -(2**62) if start is None else layout.boundary(start, "start")
+    stop = 2**62 if end is None else layout.boundary(end, "end")
+    used = {threshold for _, threshold in view.thresholds.values()} - {None}
+    timeline = Timeline._of(layout, used.pop() if len(used) == 1 else None)
+    books = timeline._books | {"owner": TextBook()}
+
+    def ranged(cells: Cells) -> Cells:
+        if start is None and end is None:
+            return cells
+        return cells.where((cells["window"] >= first) & (cells["window"] < stop))
+
+    def scores(read: Callable[[str], Iterator[Cells]]) -> Iterator[Cells]:
+        try:
+            yield from map(ranged, read(tables.SCORES))
+        except FileNotFoundError as error:
+            raise StoreError(
+                f"{error.filename} has been compacted since: read the store again"
+            ) from None
+
+    for file in sorted(view.files.values(), key=lambda file: file.footer["windows"] or []):
+        timeline._hear(file.footer["latest"])
+        windows = file.footer["windows"]
+        if windows and windows[0] < stop and windows[1] >= first:
+            read = view.reader(file, books, owners=False)
+            for cells in read(tables.DECISIONS):
+                timeline._decisions.add(ranged(cells))
+            if any(group.section == tables.SCORES for group in file.groups):
+                timeline._scores.add_source(functools.partial(scores, read))
+    timeline._hear(view.head.heard)
+    timeline.unmatched_labels = view.head.unmatched
+    if view.new_logs:
+        logs, joined = Logs(view, layout, books), Pile(spill=True)
+        for decisions, score_cells in logs.changes():
+            timeline._decisions.add(ranged(decisions))
+            joined.add(ranged(score_cells))
+        if joined:
+            timeline._scores.add_source(joined.chunks)
+        timeline._hear(logs.heard)
+        timeline.unmatched_labels = logs.unmatched
+    return timeline
+
+
+def _unmatched(
+    logs: Logs, parts: Iterator[runs.Log], others: list[runs.Run], layout: Layout, limit: int | None
+) -> pa.Table:
+    found = [runs.Log(Cells({}), pa.array([], pa.string()))]
+    for log, known in logs.beside(parts, others):
+        rows = logs.join(known, log.rows).unmatched() - len(known)
+        found.append(log.take(rows[rows >= 0]))
+        if limit is not None and sum(len(log.rows) for log in found) >= limit:
+            break
+    rows, ids = runs.Log.concat(found)
+    truth = label_array(layout.labels).take(rows["truth"])
+    time = pa.array(rows["time"].astype(np.int64), times.TIMESTAMP)
+    return pa.table({"id": ids, "y_true": truth, "time": time})[:limit]
