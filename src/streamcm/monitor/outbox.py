@@ -1,0 +1,78 @@
+"""What a Monitor has handed over for writing, kept until the store has it."""
+
+import dataclasses
+import datetime as dt
+import os
+import threading
+
+from streamcm.store.journal import Journal
+from streamcm.store.store import Store
+from streamcm.timeline.timeline import Timeline
+
+_LARGEST = 64 << 20  # bytes; a serving process leaves larger files to the command line
+
+
+@dataclasses.dataclass(frozen=True)
+class Health:
+    unwritten: int  # rows that the store does not have yet
+    failures: int  # flushes that have failed in a row
+    lost: int  # logged rows dropped because neither the store nor memory had room
+    last_error: str | None
+    last_flush: dt.datetime | None  # the last that succeeded
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures and not self.lost
+
+
+class Outbox:
+    """Used by one thread at a time."""
+
+    def __init__(self, store: Store, journal: Journal) -> None:
+        self._store, self.journal = store, journal
+        self._stream, self._number = os.urandom(12).hex(), 0
+        # A write that failed may have arrived all the same. So the first of these goes again
+        # unchanged, under its number, and newer counts wait in the second.
+        self.counts: list[Timeline] = []
+        self._compactor: threading.Thread | None = None
+
+    def add(self, counts: Timeline, journal: Journal) -> None:
+        if counts._decisions and len(self.counts) == 2:
+            self.counts[1] += counts
+        elif counts._decisions:
+            self.counts.append(counts)
+        for log in journal.held:
+            self.journal.add(log)
+
+    def send(self, written: list[Timeline]) -> None:
+        """Write everything, and list the counts in `written` as they arrive."""
+        if not self.counts and not self.journal.size:
+            return
+        try:
+            while self.counts:
+                self._store._append(self.counts[0], self._stream, self._number)
+                self._number += 1
+                written.append(self.counts.pop(0))
+            if self.journal.size:
+                self._store._log(self.journal)
+                self.journal = Journal(self.journal.layout, self.journal.books)
+        finally:
+            self.journal.make_room()
+        self._compact()
+
+    def _compact(self) -> None:
+        """On a thread of its own, as it may take longer than the time to the next flush."""
+        if self._compactor is not None and self._compactor.is_alive():
+            return
+        thread = threading.Thread(
+            None, self._store._tidy, "streamcm-compact", (False, _LARGEST), daemon=True
+        )
+        try:
+            thread.start()
+            self._compactor = thread
+        except RuntimeError:  # the interpreter is exiting, and starts no more threads
+            self._store._tidy(False, _LARGEST)
+
+    def wait(self) -> None:
+        if self._compactor is not None:
+            self._compactor.join()
