@@ -1,0 +1,27 @@
+"""`streamcm demo`."""
+
+from pathlib import Path
+
+import click
+
+import streamcm
+from streamcm.cli import output
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", default="streamcm-demo", type=click.Path(path_type=Path))
+def demo(folder: Path) -> None:
+    """Catch a fall in recall that late labels hide, on simulated payments."""
+    from streamcm import demo as story
+
+    with output.progress("Simulating"):
+        store, lines = story.run(folder)
+    click.echo("\n".join(lines) + "\n")
+    timeline = store.read()
+    click.echo(output.metrics_table(timeline.metrics("1w", last="63d").drop_columns(story.MONEY)))
+    click.echo("\n" + story.moral(timeline))
+    click.echo(f"\n{streamcm.check(timeline).message}")
+    streamcm.write_report(timeline, folder / "report.html")
+    output.say(
+        f"\nThe store is {folder / 'fraud.cm'}. Open {folder / 'report.html'} for the report."
+    )

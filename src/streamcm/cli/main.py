@@ -1,0 +1,67 @@
+"""The `streamcm` command, and how errors leave it."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+import streamcm
+from streamcm.cli import counting, demo, reading, upkeep
+from streamcm.errors import InputError
+from streamcm.text import printable
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # as in `streamcm metrics | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+        except click.UsageError as error:
+            command = (error.ctx or ctx).command_path
+            raise _Refusal(f"{printable(error.format_message())} See '{command} --help'.") from None
+        except (InputError, OSError, ModuleNotFoundError) as error:
+            raise _Refusal(printable(_cause(error))) from None
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if type(error).__name__ == "DamagedError":
+        return f"{error}. To recover the rest: streamcm merge NEW_STORE STORE --skip-damaged"
+    return str(error)
+
+
+@click.group(
+    cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(streamcm.__version__, prog_name="streamcm")
+def main() -> None:
+    """What a production model's precision and recall really are, over time.
+
+    Start with `streamcm demo`. A STORE is a folder or s3://bucket/prefix. Bad input exits with 2
+    and changes nothing.
+    """
+
+
+for _command in (
+    demo.demo,
+    counting.matrix,
+    counting.ingest,
+    counting.label,
+    reading.metrics,
+    upkeep.merge,
+    upkeep.compact,
+    upkeep.prune,
+    upkeep.export,
+):
+    main.add_command(_command)

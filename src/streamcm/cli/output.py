@@ -1,0 +1,135 @@
+"""Results on standard output, and progress on standard error."""
+
+import contextlib
+import csv
+import datetime as dt
+import io
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamcm import text
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def say(line: str) -> None:
+    click.echo(text.printable(line))
+
+
+def note(line: str) -> None:
+    click.echo(text.printable(line), err=True)
+
+
+@contextlib.contextmanager
+def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar, on a terminal only. Yields what advances it."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def _plain_rows(table: "pa.Table") -> list[tuple[Any, ...]]:
+    import pyarrow as pa
+
+    def values(column: Any) -> list[Any]:
+        if not pa.types.is_timestamp(column.type):
+            return list(column.to_pylist())
+        coded = column.combine_chunks().dictionary_encode()
+        spelt = [t.isoformat().replace("+00:00", "Z") for t in coded.dictionary.to_pylist()]
+        return list(pa.array(spelt, pa.string()).take(coded.indices).to_pylist())
+
+    return list(zip(*map(values, table.columns), strict=True))
+
+
+def as_json(table: "pa.Table") -> str:
+    names = table.column_names
+    rows = (json.dumps(dict(zip(names, row, strict=True))) for row in _plain_rows(table))
+    return "[" + ",\n ".join(rows) + "]"
+
+
+def as_csv(table: "pa.Table") -> str:
+    def defused(cell: Any) -> Any:
+        """A spreadsheet would run text that starts as a formula does."""
+        risky = type(cell) is str and (
+            cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r")
+        )
+        return f"'{cell}" if risky else cell
+
+    out = io.StringIO()
+    rows = [table.column_names, *_plain_rows(table)]
+    csv.writer(out, lineterminator="\n").writerows(map(defused, row) for row in rows)
+    return out.getvalue().removesuffix("\n")
+
+
+def _interval(row: dict[str, Any], name: str) -> str:
+    if row[name] is None:
+        return "-"
+    return f"{row[name]:.3f} ({row[f'{name}_low']:.3f}–{row[f'{name}_high']:.3f})"
+
+
+def metrics_table(table: "pa.Table", rolling: str | None = None) -> str:
+    """The columns that say something, with each interval beside its value."""
+    rows, names = table.to_pylist(), table.column_names
+    if not rows:
+        return "No rows."
+    is_daily = all(row[end].time() == dt.time() for row in rows for end in names[:2])
+    pattern, zone = "%Y-%m-%d" if is_daily else "%Y-%m-%d %H:%M", table.schema[0].type.tz
+
+    def has(name: str) -> bool:
+        return name in names and any(row[name] for row in rows)
+
+    def shown(name: str, form: Callable[[Any], str]) -> list[str]:
+        return [form(row[name]) for row in rows]
+
+    title = f"{rolling} through ({zone})" if rolling else f"from ({zone})"
+    columns = {title: shown("window_start", lambda time: time.strftime(pattern))}
+    for name in names[2 : names.index("n")]:
+        if name != "model" or has(name):
+            columns[text.printable(name)] = shown(
+                name, lambda v: "(none)" if v is None else text.printable(v)
+            )
+    left = len(columns)
+    for name in ("n", "tp", "fp", "fn", "tn", *filter(has, ["unlabelled"])):
+        columns[name] = shown(name, text.count)
+    for name in ("precision", "recall"):
+        columns[f"{name} (95%)"] = [_interval(row, name) for row in rows]
+    is_open = any(row.get("status") == "provisional" for row in rows)
+    if "status" in names:
+        columns["status"] = shown("status", str)
+    if is_open and "recall_expected" in names:
+        columns["expected recall"] = [_interval(row, "recall_expected") for row in rows]
+        columns["exp. precision"] = shown("precision_expected", text.proportion)
+    else:
+        columns["f1"] = shown("f1", text.proportion)
+    if "reached_age" in names:
+        columns["old enough"] = shown("reached_age", lambda reached: "yes" if reached else "no")
+    for name in ("money_caught", "money_missed", "money_wrongly_blocked"):
+        if name in names:
+            columns[name.removeprefix("money_").replace("_", " ")] = shown(name, "{:,.0f}".format)
+    lines = [text.aligned([list(columns), *zip(*columns.values(), strict=True)], left)]
+    reasons = sorted({row.get("expected_note") or "" for row in rows} - {""})
+    return "\n".join(lines + [f"No expected values: {reason}." for reason in reasons])
+
+
+def summary_table(table: "pa.Table") -> str:
+    rows = [
+        [
+            text.printable(row["label"]),
+            text.count(row["support"]),
+            *(_interval(row, name) for name in ("precision", "recall")),
+            text.proportion(row["f1"]),
+        ]
+        for row in table.to_pylist()
+    ]
+    return text.aligned([["label", "support", "precision (95%)", "recall (95%)", "f1"], *rows])

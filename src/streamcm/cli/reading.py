@@ -1,0 +1,41 @@
+"""`streamcm metrics`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import streamcm
+from streamcm.cli import options, output
+
+if TYPE_CHECKING:
+    from streamcm import Timeline
+
+
+@click.command()
+@click.argument("store")
+@click.option("--every", metavar="1d", help="1h, 1d, 1w, 1mo, all... The default is as stored.")
+@click.option("--by", metavar="COL", multiple=True, help="Keep this segment apart.")
+@click.option("--tz", default="UTC", metavar="ZONE", help="The zone of days, weeks and months.")
+@click.option("--rolling", metavar="7d", help="Each row sums this long a time.")
+@click.option("--threshold", type=float, metavar="T", help="What if the threshold had been T?")
+@click.option("--age", metavar="7d", help="Only labels that came in under this many days.")
+@options.period
+@options.where
+@click.option("--model", metavar="NAME", help="Only this model.")
+@options.output_format
+def metrics(store: str, style: str, **choices: Any) -> None:
+    """Print precision and recall over time."""
+    timeline = streamcm.Store(store).read()
+    table = timeline.metrics(**choices)
+    if style == "table":
+        click.echo(output.metrics_table(table, choices["rolling"]))
+    else:
+        click.echo(output.as_json(table) if style == "json" else output.as_csv(table))
+    note_unmatched(timeline)
+
+
+def note_unmatched(timeline: "Timeline") -> None:
+    if count := timeline.unmatched_labels:
+        output.note(
+            f"Unmatched: {count:,} labelled id{'s have' if count > 1 else ' has'} no prediction."
+        )
