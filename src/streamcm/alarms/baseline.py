@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcm.alarms.evidence import Evidence, final_rate
+from streamcm.alarms.evidence import Evidence, level
 from streamcm.core.columns import Array
 
 TINY = 1e-9
@@ -15,7 +15,7 @@ _MEMORY = 0.6  # how much of a surprise carries over to the next day, to measure
 class Forecast(NamedTuple):
     """One day of each series, summed over the bands that have a baseline."""
 
-    count: Array
+    observed: Array
     expected: Array
     variance: Array  # if the count were binomial, and each row weighed 1
     unit: Array  # what the weights multiply the variance by
@@ -31,6 +31,7 @@ class Rates:
         _, series, bands = evidence.count.shape
         self._weekdays = np.zeros((7, 2, series, bands))
         self._all = np.zeros((2, series, bands))
+        self._tallies = np.zeros((len(evidence.tallies), series, bands))
         self.days, self.size = np.zeros(series), np.zeros(series)
 
     def learn(self, day: int, series: Array) -> None:
@@ -39,6 +40,7 @@ class Rates:
         both = np.array([self._evidence.count[day] * (trials > 0), trials])
         self._weekdays[day % 7] += both
         self._all += both
+        self._tallies += np.array([x[day] for x in self._evidence.tallies]) * series[:, None]
         self.days += series & (size > 0)
         self.size += series * size
 
@@ -49,7 +51,7 @@ class Rates:
         tried = np.maximum(tried, 1e-300)
         usual = counted / tried
         if factor is not None:
-            usual[:, 0] = np.maximum(usual[:, 0], TINY)
+            usual[:, 0] = np.clip(usual[:, 0], TINY, 1 - TINY)
         inside, outside = (unit[day][:, None] for unit in evidence.units)
         unit = inside + np.minimum(np.abs(usual), 1) * (outside - inside)
         prior = unit / (_RHYTHM**2 * np.maximum(np.abs(usual * (1 - usual)), TINY))
@@ -68,13 +70,11 @@ class Rates:
         typical = np.where(variance > 0, weighted / scale, inside[:, 0])
         return Forecast(count, expected, variance, typical, doubt / scale, noise / scale)
 
-    def factor(self, level: Array, widths: Array) -> Array:
-        """What takes each series from its own level to `level`. NaN leaves it as it is."""
-        counted, tried = self._all
-        is_errors = self._evidence.is_errors
-        rate = final_rate(counted * widths, tried - counted if is_errors else tried)
-        wanted = (1 - level) / level if is_errors else level
-        return np.asarray(np.nan_to_num(wanted / np.maximum(rate, TINY), nan=1.0))
+    def factor(self, wanted: Array) -> Array:
+        """What takes each series from its own level to the one wanted. NaN leaves it as it is."""
+        own = np.clip(level(self._tallies), TINY, 1 - TINY)
+        factor = (1 / wanted - 1) / (1 / own - 1) if self._evidence.is_errors else wanted / own
+        return np.asarray(np.nan_to_num(factor, nan=1.0))
 
 
 def _across_bands(*parts: Array) -> list[Array]:

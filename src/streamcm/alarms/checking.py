@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.alarms import cusum, episodes, verdict
-from streamcm.alarms.evidence import Gatherer
+from streamcm.alarms import cusum, episodes, floors, verdict
+from streamcm.alarms.evidence import Evidence, Gatherer
 from streamcm.alarms.feeds import Feeds
 from streamcm.alarms.ledger import Ledger, without_strays
 from streamcm.alarms.verdict import Verdict
@@ -23,7 +23,8 @@ from streamcm.timeline.timeline import Timeline
 
 # Each metric's part of the false alarms. The alert rate spends its part on both directions.
 _SHARES = {"recall": 0.6, "precision": 0.2, "alert_rate": 0.2}
-_FLOOR_DAYS = 7
+_PROXY = 2 / 3  # the part of recall's that goes to the quicker of its two tests
+_SEGMENTS = 0.3  # the part that all segments share
 
 
 def check(
@@ -75,7 +76,7 @@ def check(
             f"check takes a Timeline, such as store.read(), not a {type(timeline).__name__}"
         )
     budget = _between(false_alarms_per_year, "false_alarms_per_year", 365)
-    floors = {
+    minimums = {
         metric: _between(floor, f"min_{metric}", 1, closed=True)
         for metric, floor in (("recall", min_recall), ("precision", min_precision))
         if floor is not None
@@ -91,38 +92,58 @@ def check(
     cells = cells.where(cells["window"] + cells["lag"] <= clock // layout.step)
     cells = without_strays(cells, layout.step)
     problems = list(_stale(cells, layout.step, clock, lag))
-    # A day is tested once it is over and the data has reached its last window.
-    today = min(selection.now * layout.step, clock) // DAY
-    if not len(cells) or cells["window"].min() * layout.step >= today * DAY:
+    if len(cells) and as_of is None:
+        # A day is tested once it is over and the data has reached its last window.
+        clock = min(clock, (int((cells["window"] + cells["lag"]).max()) + 1) * layout.step)
+    if not len(cells) or cells["window"].min() * layout.step // DAY >= clock // DAY:
         problems.append(f"There is {'not yet a whole day of' if len(cells) else 'no'} data.")
-        return verdict.conclude(verdict.table([], [], 0, layout), problems, [], None)
+        return verdict.conclude(verdict.table([], 0, layout), problems, [], None)
 
-    ledger = Ledger(cells, selection, keys, today)
+    ledger = Ledger.of(cells, selection, keys, clock // DAY)
     feeds, allowance = Feeds(ledger), _allowance(ledger, budget)
-    period = (0 if start is None else start - ledger.first, end and end - ledger.first)
-    evidence = list(Gatherer(ledger, feeds.silent))
+    period = (
+        max((start or 0) - ledger.first, 0),
+        None if end is None else max(end - ledger.first, 0),
+    )
     alarms: list[episodes.Alarm] = []
-    watched = {}
-    for metric, share in _SHARES.items():
-        direct, *proxies = (each for each in evidence if each.metric == metric)
-        given = np.where(ledger.is_whole, levels[metric], np.nan) if metric in levels else None
-        signs = (1, -1) if metric == "alert_rate" else (1 if direct.is_errors else -1,)
-        part = allowance * share / len(signs)
-        is_split = proxies[0].is_open if proxies else False
-        for sign in signs:
-            traces = [cusum.run(direct, sign, part * np.where(is_split, 1 / 3, 1), period, given)]
-            traces += [cusum.run(proxy, -1, part * 2 / 3, period, None) for proxy in proxies]
-            alarms += episodes.changes(traces, ledger, given)
-            watched[metric] = traces[0].is_watched & ledger.is_whole
-        if metric in floors:
-            alarms += episodes.below(direct, ledger, floors[metric], _FLOOR_DAYS)
-    problems += _gaps(ledger, feeds, watched["recall"] | watched["precision"], period)
+    watched = {}  # by metric and series of a whole model
+    for number, (chosen, part) in enumerate(ledger.parts()):
+        gatherer = Gatherer(part, feeds.silent)
+        for metric, share in _SHARES.items():
+            evidence = gatherer.evidence(metric)
+            given = np.where(part.is_whole, levels[metric], np.nan) if metric in levels else None
+            for traces in _tests(evidence, allowance[:, chosen] * share, period, given):
+                found = episodes.changes(traces, part, given)
+                alarms += (alarm for alarm in found if number == 0 or alarm.series.by)
+                watched[metric] = np.any([trace.is_watched[part.is_whole] for trace in traces], 0)
+            if metric in minimums and number == 0:
+                alarms += floors.below(evidence[0], part, minimums[metric])
+    needed = [watched["recall"] | watched["precision"], *(watched[name] for name in minimums)]
+    problems += _gaps(ledger, feeds, np.logical_and.reduce(needed), period)
     return verdict.conclude(
-        verdict.table(alarms, ledger.series, ledger.first, layout),
+        verdict.table(alarms, ledger.first, layout),
         problems,
         [metric for metric, series in watched.items() if series.any()],
         ledger.first + ledger.days,
     )
+
+
+def _tests(
+    evidence: list[Evidence], allowance: Array, period: cusum.Period, given: Array | None
+) -> Iterator[list[cusum.Trace]]:
+    """For each change that matters in a metric, the tests that look for it."""
+    direct = evidence[0]
+    if direct.metric == "alert_rate":
+        for sign in (1, -1):
+            yield [cusum.run(direct, sign, allowance / 2, period, given)]
+    elif len(evidence) == 1:
+        yield [cusum.run(direct, 1 if direct.is_errors else -1, allowance, period, given)]
+    else:
+        proxy, part = evidence[1], allowance * _PROXY
+        yield [
+            cusum.run(direct, 1, allowance - part * proxy.is_open, period, given),
+            cusum.run(proxy, -1, part, period, None),
+        ]
 
 
 def _between(value: Any, name: str, top: float, closed: bool = False) -> float:
@@ -153,11 +174,13 @@ def _baseline(baseline: Any) -> tuple[int | None, int | None, dict[str, float]]:
 
 
 def _allowance(ledger: Ledger, per_year: float) -> Array:
-    """By day and series. Whole models share half of the budget, and their segments the rest."""
+    """The false alarms that each series may raise on each day."""
     live = (np.cumsum(ledger.rows, 0) >= ENOUGH) & ~ledger.retired
     wholes, parts = ((live & kind).sum(1)[:, None] for kind in (ledger.is_whole, ~ledger.is_whole))
-    sharing = np.where(ledger.is_whole, wholes, parts) * (1 + (parts > 0))
-    return np.asarray(per_year / 365 / np.maximum(sharing, 1))
+    share = np.where(ledger.is_whole, 1 - _SEGMENTS * (parts > 0), _SEGMENTS)
+    return np.asarray(
+        per_year / 365 * share / np.maximum(np.where(ledger.is_whole, wholes, parts), 1)
+    )
 
 
 def _stale(cells: Cells, step: int, clock: int, max_lag: int | None) -> Iterator[str]:
@@ -170,15 +193,13 @@ def _stale(cells: Cells, step: int, clock: int, max_lag: int | None) -> Iterator
             )
 
 
-def _gaps(
-    ledger: Ledger, feeds: Feeds, watched: Array, period: tuple[int, int | None]
-) -> Iterator[str]:
+def _gaps(ledger: Ledger, feeds: Feeds, watched: Array, period: cusum.Period) -> Iterator[str]:
     """Why a model that is in use cannot be vouched for."""
-    for model in range(len(ledger.models)):
-        whole = model * len(ledger.classes)
+    models = ledger.model[ledger.is_whole]
+    for model, whole in zip(*np.unique(models, return_index=True), strict=True):
         name = ledger.series[whole].model
         who = "the model" if name is None else f"model {name}"
-        days = np.count_nonzero(ledger.rows[max(period[0], 0) : period[1], whole])
+        days = np.count_nonzero(ledger.rows[slice(*period), whole])
         if ledger.retired[-1, whole]:
             continue
         if stopped := feeds.stopped(model):
@@ -186,7 +207,7 @@ def _gaps(
                 f"No {stopped[0]} have come for {who} since "
                 f"{verdict.date(ledger.first + stopped[1])}, although its predictions go on."
             )
-        elif watched[ledger.model == model].any():
+        elif watched[models == model].any():
             continue
         elif days <= cusum.WARM_UP - (period[1] is not None):
             yield (

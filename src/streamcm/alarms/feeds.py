@@ -17,11 +17,10 @@ class Feeds:
     """
 
     def __init__(self, ledger: Ledger) -> None:
-        cells, is_binary = ledger.cells, len(ledger.classes) == 1
-        shape = (ledger.days, len(ledger.models), 1 + is_binary)
-        feed = (cells["pred"] != ledger.classes[0]) * is_binary
-        model = np.searchsorted(ledger.models, cells["model"])
-        index = np.ravel_multi_index((cells["arrival"], model, feed), shape)
+        cells, is_binary = ledger.cells, len(ledger.layout.labels) == 2
+        shape = (ledger.days, ledger.model.max() + 1, 1 + is_binary)
+        feed = cells["pred"] != ledger.layout.positive if is_binary else 0
+        index = np.ravel_multi_index((cells["arrival"], cells["model"], feed), shape)
         # A late label moves a row, so only new rows add to the sum of `n`.
         self._rows, self._labels = (
             add_up(index, n, int(np.prod(shape))).reshape(shape)
@@ -30,12 +29,11 @@ class Feeds:
         rows = np.cumsum(self._rows, 0)
         answered = np.maximum.accumulate(rows * (self._labels > 0))
         self._owed = (rows - answered) * np.cumsum(self._labels, 0) / np.maximum(answered, 1)
-
-    @property
-    def silent(self) -> Array:
-        """By day and model: so few labels came that the day says nothing about the model."""
-        none = ~self._labels.any(2) & (self._owed.sum(2) >= _HINTED)
-        return np.asarray(none | (self._owed >= _MISSED).any(2))
+        heard = self._labels.any(2)
+        none = ~heard & ((self._owed.sum(2) >= _HINTED) | ~self._rows.any(2))
+        never = (rows > 0) & (np.cumsum(self._labels, 0) == 0)
+        # Where so few labels came that the day says nothing about the model.
+        self.silent: Array = none[..., None] | never | (self._owed >= _MISSED)
 
     def stopped(self, model: int) -> tuple[str, int] | None:
         """Which labels have stopped while predictions go on, and the last day that had any."""

@@ -1,7 +1,8 @@
 """What became known on each UTC day, for each series that is watched."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,12 @@ from streamcm.core.columns import Array
 from streamcm.core.times import DAY
 from streamcm.errors import InputError
 from streamcm.timeline.development import ENOUGH
-from streamcm.timeline.layout import HIDDEN
+from streamcm.timeline.layout import HIDDEN, Layout
 from streamcm.timeline.selection import Selection
 
 _FEW = 10  # rows that may all have a wrong timestamp
 _IDLE = 7  # days on which only others predict, after which a model or a segment is retired
-_ROOM = 4_000_000  # days × series
+_AT_ONCE, _ROOM = 250_000, 30_000_000  # days × series
 
 
 class Series(NamedTuple):
@@ -48,6 +49,7 @@ def without_strays(cells: Cells, step: int) -> Cells:
     return cells.where(~np.isin(predicted, strays) & ~np.isin(arrived, strays))
 
 
+@dataclasses.dataclass(frozen=True)
 class Ledger:
     """Cells by the `day` of their prediction and the day of their `arrival`, counted from `first`.
 
@@ -55,102 +57,76 @@ class Ledger:
     That is why an alarm keeps its date.
     """
 
-    def __init__(self, cells: Cells, selection: Selection, keys: Sequence[str], today: int) -> None:
-        self.layout = layout = selection.layout
-        day, arrival = (
-            (cells["window"] + lag) // (DAY // layout.step) for lag in (0, cells["lag"])
-        )
-        cells = cells.replace({"day": day, "arrival": arrival}).where(arrival < today)
-        cells = cells.summed(["day", "arrival", "model", *keys, "truth", "pred"])
-        self.first = int(cells["day"].min())
-        self.days = int(cells["arrival"].max()) + 1 - self.first
-        self.cells = cells.replace(
-            {name: cells[name].astype(np.int64) - self.first for name in ("day", "arrival")}
-        )
-        self.classes = [layout.positive] if len(layout.labels) == 2 else range(len(layout.labels))
-        self.series: list[Series] = []
-        groups, models = [], []
+    layout: Layout
+    first: int
+    days: int
+    cells: Cells  # of whole models, with the position of their `model`
+    flows: dict[str, Cells]  # each kind of count, with its `series`
+    series: list[Series]  # those of whole models come first
+    whole: Array  # for each series, the same class of its whole model
+
+    @staticmethod
+    def of(cells: Cells, selection: Selection, keys: Sequence[str], today: int) -> "Ledger":
+        layout, books, per_day = selection.layout, selection.books, DAY // selection.layout.step
+        first = int(cells["window"].min()) // per_day
+        day, arrival = ((cells["window"] + lag) // per_day - first for lag in (0, cells["lag"]))
+        cells = cells.replace({"day": day, "arrival": arrival}).where(arrival < today - first)
+        cells = _summed(cells, "day", "arrival", "model", *keys, "truth", "pred")
+        models, position = kernel.distinct({"model": cells["model"]})
+        names = [books["model"].values[code] for code in models["model"]]
+        cells, days = cells.replace({"model": position}), int(cells["arrival"].max()) + 1
+        labels = layout.labels if len(layout.labels) > 2 else (None,)
+        series: list[Series] = []
+        whole: list[int] = []
+        parts = []
         for key in (None, *keys):
-            group, model = self._grouped(selection, key)
-            groups.append(group)
-            models.append(model)
-        self._grouped_cells = Cells.concat(groups)
-        self.models = models[0]
-        # For each series: the position of its model, and the same class of the whole model.
-        classes = len(self.classes)
-        self.model = np.searchsorted(self.models, np.concatenate(models)).repeat(classes)
-        self.whole = self.model * classes + np.arange(len(self.series)) % classes
-        self.is_whole = self.whole == np.arange(len(self.series))
-        self.shape = (self.days, len(self.series))
-        if self.days * len(self.series) > _ROOM:
-            raise InputError(
-                f"{len(self.series):,} series over {self.days:,} days are too many to check at "
-                "once: choose some with by, where or model"
-            )
+            columns = ["model", key] if key else ["model"]
+            part = _summed(cells, "day", "arrival", *columns, "truth", "pred")
+            groups, group = kernel.distinct({name: part[name] for name in columns})
+            kept = np.bincount(group, part["n"]) >= (ENOUGH if key else 0)
+            if days * (len(series) + kept.sum() * len(labels)) > _ROOM:
+                raise InputError(
+                    "there are too many segments and classes to check at once: "
+                    "choose some with by, where or model"
+                )
+            start = len(series) + (np.cumsum(kept) - 1) * len(labels)
+            parts.append(part.replace({"series": start[group]}).where(kept[group]))
+            for at in np.flatnonzero(kept):
+                model = groups["model"][at]
+                by, value = (key[3:], books[key].values[groups[key][at]]) if key else (None, None)
+                series += [Series(names[model], by, value, label) for label in labels]
+                whole += range(model * len(labels), (model + 1) * len(labels))
+        flows = _flows(Cells.concat(parts).replace(dict.fromkeys(["model", *keys])), layout, days)
+        return Ledger(layout, first, days, parts[0], flows, series, np.array(whole))
 
-    def _grouped(self, selection: Selection, key: str | None) -> tuple[Cells, Array]:
-        """Add the series of one segment column. Gives their cells, and each value's model."""
-        books, keys = selection.books, ["model", *filter(None, [key])]
-        cells = self.cells.summed(["day", "arrival", *keys, "truth", "pred"])
-        groups, group = kernel.distinct({name: cells[name] for name in keys})
-        kept = np.bincount(group, cells["n"]) >= (ENOUGH if key else 0)
-        first = len(self.series) + (np.cumsum(kept) - 1) * len(self.classes)
-        labels = self.layout.labels if len(self.classes) > 1 else [None]
-        self.series += [
-            Series(
-                books["model"].values[groups["model"][at]],
-                key and key.removeprefix("by:"),
-                key and books[key].values[groups[key][at]],
-                label,
-            )
-            for at in np.flatnonzero(kept)
-            for label in labels
-        ]
-        cells = cells.replace({"series": first[group], **dict.fromkeys(keys)})
-        return cells.where(kept[group]), groups["model"][kept]
+    def parts(self) -> Iterator[tuple[Array, "Ledger"]]:
+        """Some series at a time, so that memory is bounded. Each part has the whole models."""
+        wholes, size = self.is_whole.sum(), max(_AT_ONCE // self.days, 1)
+        for start in range(wholes, max(len(self.series), wholes + 1), size):
+            chosen = np.r_[:wholes, start : min(start + size, len(self.series))]
+            place = np.full(len(self.series), -1)
+            place[chosen] = np.arange(len(chosen))
+            moved = {k: v.replace({"series": place[v["series"]]}) for k, v in self.flows.items()}
+            flows = {kind: cells.where(cells["series"] >= 0) for kind, cells in moved.items()}
+            series, whole = [self.series[at] for at in chosen], self.whole[chosen]
+            yield chosen, dataclasses.replace(self, flows=flows, series=series, whole=whole)
 
-    @functools.cached_property
-    def flows(self) -> dict[str, Cells]:
-        """The signed cells of each kind of count, with their `series`."""
-        cells, classes = self._grouped_cells, len(self.classes)
-        born = cells.where(cells["arrival"] == cells["day"]).summed(["series", "day", "pred"])
-        born = born.replace({"arrival": born["day"]})
-        rows = born.summed(["series", "day", "arrival"])
-        labelled = self._labelled(cells)
-        right = labelled["truth"] == labelled["pred"]
-        visible = cells.where(cells["truth"] != HIDDEN)
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.days, len(self.series)
 
-        def of_class(cells: Cells, column: str) -> Cells:
-            if classes == 1:
-                return cells.where(cells[column] == self.layout.positive)
-            return cells.replace({"series": cells["series"] + cells[column]})
+    @property
+    def is_whole(self) -> Array:
+        return np.asarray(self.whole == np.arange(len(self.series)))
 
-        return {
-            "rows": Cells.concat(
-                [rows.replace({"series": rows["series"] + c}) for c in range(classes)]
-            ),
-            "alerts": of_class(born, "pred"),
-            "visible alerts": of_class(visible, "pred"),
-            "tp": of_class(labelled.where(right), "truth"),
-            "fn": of_class(labelled.where(~right), "truth"),
-            "fp": of_class(labelled.where(~right), "pred"),
-        }
-
-    def _labelled(self, cells: Cells) -> Cells:
-        """Silence is no arrival, so rows of the presumed class count once they are final."""
-        layout = self.layout
-        if layout.presume is None or layout.labels.index(layout.presume) not in self.classes:
-            return cells.where(cells["truth"] >= 0)
-        assert layout.matures is not None
-        cells = layout.presuming(cells)
-        final = np.maximum(cells["arrival"], cells["day"] - (-layout.matures // DAY))
-        presumed = cells["truth"] == layout.labels.index(layout.presume)
-        cells = cells.replace({"arrival": np.where(presumed, final, cells["arrival"])})
-        return cells.where((cells["truth"] >= 0) & (cells["arrival"] < self.days))
+    @property
+    def model(self) -> Array:
+        """The position of each series' model."""
+        return self.whole // _classes(self.layout)
 
     def daily(self, cells: Cells, values: Array) -> Array:
         """The sum of `values` for each day of arrival and series."""
-        index = cells["arrival"].astype(np.intp) * self.shape[1] + cells["series"]
+        index = cells["arrival"] * self.shape[1] + cells["series"]
         total = kernel.add_up(index, values.astype(np.float64), self.days * self.shape[1])
         return total.reshape(self.shape)
 
@@ -166,8 +142,53 @@ class Ledger:
     @functools.cached_property
     def retired(self) -> Array:
         """Whether a series has stopped predicting while others go on."""
-        busy = np.cumsum(self.rows.any(1))[:, None]
+        busy = np.cumsum(self.rows[:, self.is_whole].any(1))[:, None]
         return np.asarray(busy - np.maximum.accumulate(busy * (self.rows > 0)) >= _IDLE)
+
+
+def _classes(layout: Layout) -> int:
+    """Of two classes, only the positive one is watched."""
+    return len(layout.labels) if len(layout.labels) > 2 else 1
+
+
+def _summed(cells: Cells, *keys: str) -> Cells:
+    """With keys that are wide enough to do arithmetic on."""
+    cells = cells.summed(keys)
+    return cells.replace({key: cells[key].astype(np.int64) for key in keys})
+
+
+def _flows(cells: Cells, layout: Layout, days: int) -> dict[str, Cells]:
+    def of_class(cells: Cells, column: str) -> Cells:
+        if _classes(layout) == 1:
+            return cells.where(cells[column] == layout.positive)
+        return cells.replace({"series": cells["series"] + cells[column]})
+
+    today = cells.where(cells["arrival"] == cells["day"])
+    born = _summed(today, "series", "day", "arrival", "pred")
+    rows = _summed(born, "series", "day", "arrival")
+    labelled = _labelled(cells, layout, days)
+    right = labelled["truth"] == labelled["pred"]
+    return {
+        "rows": Cells.concat(
+            [rows.replace({"series": rows["series"] + each}) for each in range(_classes(layout))]
+        ),
+        "alerts": of_class(born, "pred"),
+        "visible alerts": of_class(cells.where(cells["truth"] != HIDDEN), "pred"),
+        "tp": of_class(labelled.where(right), "truth"),
+        "fn": of_class(labelled.where(~right), "truth"),
+        "fp": of_class(labelled.where(~right), "pred"),
+    }
+
+
+def _labelled(cells: Cells, layout: Layout, days: int) -> Cells:
+    """Silence is no arrival, so a watched class that is presumed counts once its rows are final."""
+    is_watched = _classes(layout) > 1 or layout.presume == layout.pos_label
+    if layout.presume is not None and layout.matures is not None and is_watched:
+        cells = layout.presuming(cells)
+        final = np.maximum(cells["arrival"], cells["day"] - (-layout.matures // DAY))
+        presumed = cells["truth"] == layout.labels.index(layout.presume)
+        cells = cells.replace({"arrival": np.where(presumed, final, cells["arrival"])})
+    return cells.where((cells["truth"] >= 0) & (cells["arrival"] < days))
 
 
 def trailing(values: Array, days: int) -> Array:

@@ -3,13 +3,12 @@
 import dataclasses
 import datetime as dt
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from streamcm.alarms.episodes import Alarm
-from streamcm.alarms.ledger import Series
 from streamcm.core import times
 from streamcm.core.codebook import label_array
 from streamcm.text import printable
@@ -84,17 +83,12 @@ def date(day: int) -> str:
     return f"{midnight(day).day} {midnight(day):%B %Y}"
 
 
-def table(
-    alarms: Sequence[Alarm], series: Sequence[Series], first: int, layout: Layout
-) -> pa.Table:
+def table(alarms: Collection[Alarm], first: int, layout: Layout) -> pa.Table:
     """`first` is the ledger's first day."""
-
-    def order(alarm: Alarm) -> tuple[Any, ...]:
-        where = series[alarm.series]
-        return alarm.raised, where.by is not None, str(where), alarm.metric, alarm.rule
-
-    alarms = sorted(alarms, key=order)
-    places = [series[alarm.series] for alarm in alarms]
+    alarms = sorted(
+        alarms, key=lambda a: (a.raised, a.series.by is not None, str(a.series), a.metric, a.rule)
+    )
+    places = [alarm.series for alarm in alarms]
 
     def days(name: str, after: int) -> pa.Array:
         found = (getattr(alarm, name) for alarm in alarms)
@@ -121,11 +115,12 @@ def table(
         columns["label"] = label_array(layout.labels).take(positions)
     columns["baseline_value"] = pa.array([alarm.baseline for alarm in alarms], pa.float64())
     columns["current_value"] = pa.array([alarm.current for alarm in alarms], pa.float64())
-    columns["message"] = text(_sentence(a, series[a.series], first) for a in alarms)
+    columns["message"] = text(_sentence(alarm, first) for alarm in alarms)
     return pa.table(columns)
 
 
-def _sentence(alarm: Alarm, series: Series, first: int) -> str:
+def _sentence(alarm: Alarm, first: int) -> str:
+    series = alarm.series
     what = alarm.metric.replace("_", " ").capitalize()
     if series.label is not None:
         what += f" for class {series.label}"
@@ -135,15 +130,14 @@ def _sentence(alarm: Alarm, series: Series, first: int) -> str:
         what += f" where {series.by} is {'missing' if series.value is None else series.value}"
     was, now = _percentages(alarm.baseline, alarm.current)
     now, since = "about " * alarm.is_estimate + now, date(first + alarm.since)
-    has = "has " * (alarm.ended is None)
+    is_over = alarm.ended is not None
+    when = f"starting on {since}" if is_over else f"since {since}"
     if alarm.rule == "floor":
-        return (
-            f"{what} {'has been' if has else 'was'} {now}, under the floor of {was}, since {since}."
-        )
-    verbs = ("risen", "rose") if alarm.current > alarm.baseline else ("fallen", "fell")
-    caveat = ", unless there are fewer positives to catch" * alarm.is_proxy
-    when = "since" if has else "starting on"
-    return f"{what} {has}{verbs[not has]} from {was} to {now} {when} {since}{caveat}."
+        verb = "was" if is_over else "has been"
+        return f"{what} {verb} under the floor of {was} {when}, at {now}."
+    verbs = ("has risen", "rose") if alarm.current > alarm.baseline else ("has fallen", "fell")
+    caveat = ", if positives are as common as before" * alarm.is_proxy
+    return f"{what} {verbs[is_over]} from {was} to {now} {when}{caveat}."
 
 
 def _percentages(was: float, now: float) -> tuple[str, str]:

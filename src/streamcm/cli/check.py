@@ -1,0 +1,60 @@
+"""`streamcm check`."""
+
+import sys
+from typing import Any
+
+import click
+
+import streamcm
+from streamcm.cli import options
+from streamcm.cli.reading import note_unmatched
+
+_EXIT_CODES = {"ok": 0, "alarm": 1, "insufficient": 3}
+
+
+def _baseline(_: Any, __: Any, text: str | None) -> Any:
+    if text is None or "=" not in text:
+        return tuple(end or None for end in text.split("/")) if text and "/" in text else text
+    pairs = (pair.partition("=") for pair in text.split(","))
+    try:
+        return {name.strip(): float(value) for name, _, value in pairs}
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not of the form recall=0.8,precision=0.9.") from None
+
+
+@click.command()
+@click.argument("store")
+@click.option("--min-recall", type=float, metavar="R", help="Alarm when recall is surely under R.")
+@click.option("--min-precision", type=float, metavar="P", help="The same for precision.")
+@click.option("--max-lag", metavar="6h", help="Insufficient if no prediction came in this long.")
+@click.option(
+    "--baseline",
+    metavar="START[/END]",
+    callback=_baseline,
+    help="The days that are normal, or levels such as recall=0.8. By default all days are.",
+)
+@click.option(
+    "--false-alarms-per-year",
+    type=float,
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="For the whole check, however often it runs.",
+)
+@click.option("--as-of", metavar="TIME", help="Only what was known before this time.")
+@click.option("--by", metavar="COL", multiple=True, help="Watch only this column's segments.")
+@options.where
+@click.option("--model", metavar="NAME", help="Only this model.")
+@click.option(
+    "--format", "style", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+def check(store: str, style: str, by: tuple[str, ...], **choices: Any) -> None:
+    """Test whether recall, precision or the alert rate has changed.
+
+    Exits with 0 if all is well, 1 while an alarm is going on, and 3 if the data cannot tell.
+    """
+    timeline = streamcm.Store(store).read()
+    verdict = streamcm.check(timeline, by=by or None, **choices)
+    click.echo(verdict.to_json() if style == "json" else str(verdict))
+    note_unmatched(timeline)
+    sys.exit(_EXIT_CODES[verdict.status])
