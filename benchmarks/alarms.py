@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from river import drift
 
 import streamcm
@@ -18,7 +19,7 @@ from streamcm.text import aligned
 
 START = np.datetime64("2023-01-02", "us")  # a Monday
 DAY = np.timedelta64(86_400_000_000, "us")
-FRAUDS, FALSE_ALERTS, OTHERS, RECALL = 85, 9, 2000, 0.53  # a day
+FRAUDS, FALSE_ALERTS, OTHERS, RECALL = 85, 9, 1000, 0.53  # a day
 CHANGE, HORIZON = 90, 45  # the day on which recall falls, and the days given to notice
 
 # From Monday to Sunday. Fraud does not follow the volume, so the alert rate has a rhythm too.
@@ -51,15 +52,18 @@ class Payments:
 
 
 def simulate(
-    seed: int, days: int, segments: int, late: bool, keeps: float | list[float] = 1.0
+    seed: int, days: int, segments: int, late: bool, keeps: ArrayLike = 1, swing: float = 0
 ) -> Payments:
-    """From day CHANGE on, each segment `keeps` this share of its recall."""
+    """From day CHANGE on, each segment `keeps` this share of its recall.
+
+    The amount of fraud goes up and down by `swing` every three months.
+    """
     rng = np.random.default_rng(seed)
     day = np.arange(days)[:, None]
     share = np.ones(segments) if segments <= 5 else 1 / np.arange(1, segments + 1)
     share /= share.sum()
     recall = (RECALL + RECALL_SHIFT[day % 7]) * np.where(day >= CHANGE, keeps, 1)
-    frauds = FRAUDS * FRAUD_VOLUME[day % 7] * share
+    frauds = FRAUDS * FRAUD_VOLUME[day % 7] * share * (1 + swing * np.sin(2 * np.pi * day / 91))
     genuine = VOLUME[day % 7] * share
     means = np.array(
         [frauds * recall, frauds * (1 - recall), genuine * FALSE_ALERTS, genuine * OTHERS]
@@ -171,6 +175,13 @@ def rows(first_seed: int, runs: int) -> Iterator[list[str]]:
             *(f"{np.isfinite(each).mean():.0%}" for each in named),
         ]
         yield ["  after a median of days", *(f"{statistics.median(each):.1f}" for each in named)]
+    for late, kind in labels.items():
+        found = trials(next(seeds), 365, 1, late, 1, 0.2).values()
+        rates = (sum(a[1] == "recall" for run in each for a in run) / runs for each in found)
+        yield [
+            f"recall alarms a year while fraud swings by 20%, {kind}",
+            *map("{:.2f}".format, rates),
+        ]
 
 
 def speed(days: int, segments: int, every: str) -> float:

@@ -32,6 +32,7 @@ class Rates:
         self._weekdays = np.zeros((7, 2, series, bands))
         self._all = np.zeros((2, series, bands))
         self._tallies = np.zeros((len(evidence.tallies), series, bands))
+        self.knows_weekday = np.zeros((7, series), bool)
         self.days, self.size = np.zeros(series), np.zeros(series)
 
     def learn(self, day: int, series: Array) -> None:
@@ -42,6 +43,7 @@ class Rates:
         self._all += both
         self._tallies += np.array([x[day] for x in self._evidence.tallies]) * series[:, None]
         self.days += series & (size > 0)
+        self.knows_weekday[day % 7] |= series & (size > 0)
         self.size += series * size
 
     def forecast(self, day: int, factor: Array | None = None) -> Forecast:
@@ -66,8 +68,9 @@ class Rates:
         parts = evidence.count[day] * (trials > 0), mean, spread, spread * unit
         leverage = spread * trials / tried, spread * trials / weight
         count, expected, variance, weighted, doubt, noise = _across_bands(*parts, *leverage)
-        scale = np.maximum(variance, 1e-300)
-        typical = np.where(variance > 0, weighted / scale, inside[:, 0])
+        # A variance of 0 and one that is a rounding residue have to give the same result.
+        scale = variance + TINY * inside[:, 0]
+        typical = (weighted + TINY * inside[:, 0] ** 2) / scale
         return Forecast(count, expected, variance, typical, doubt / scale, noise / scale)
 
     def factor(self, wanted: Array) -> Array:

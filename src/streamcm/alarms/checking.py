@@ -108,7 +108,7 @@ def check(
     alarms: list[episodes.Alarm] = []
     watched = {}  # by metric and series of a whole model
     for number, (chosen, part) in enumerate(ledger.parts()):
-        gatherer = Gatherer(part, feeds.silent)
+        gatherer = Gatherer(part, feeds.silent())
         for metric, share in _SHARES.items():
             evidence = gatherer.evidence(metric)
             given = np.where(part.is_whole, levels[metric], np.nan) if metric in levels else None

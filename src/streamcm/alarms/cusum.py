@@ -82,7 +82,7 @@ def run(
         alarmed = (score == 1) | (alarmed & (score > 0))
         clear[alarmed] = day + 1
         if end is None or day < end:
-            informative = (evidence.size[day] > 0) & (rates.days > 0)
+            informative = (evidence.size[day] > 0) & rates.knows_weekday[day % 7]
             dispersion.note(_error(own, rates.days), informative)
         dispersion.settle(score == 0, alarmed)
         record[day], alarms[day] = (score, *today[:3], spread), alarmed

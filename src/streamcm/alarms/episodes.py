@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from streamcm.alarms.baseline import TINY
 from streamcm.alarms.cusum import Trace
 from streamcm.alarms.evidence import level
 from streamcm.alarms.ledger import Ledger, Series
 from streamcm.core.columns import Array
-from streamcm.core.formulas import ratio
+from streamcm.core.formulas import ratio, share
 
 _STANDS_OUT = 4  # standard deviations by which a segment is worse than the rest of its model
 
@@ -48,12 +49,6 @@ def changes(traces: Sequence[Trace], ledger: Ledger, given: Array | None) -> Ite
         if np.isnan(baseline):
             baseline = _level(direct, series, np.flatnonzero(direct.learnt[:since, series]))
         last = start + np.flatnonzero(first.score[start:stop, series] == 1)[-1]
-        days = slice(since, last + 1)
-        if first.evidence.is_proxy:
-            kept = first.count[days, series].sum() / first.expected[days, series].sum()
-            current = np.clip(kept, 0, 1) * baseline
-        else:
-            current = _level(direct, series, days)
         yield Alarm(
             series=ledger.series[series],
             metric=first.evidence.metric,
@@ -62,7 +57,7 @@ def changes(traces: Sequence[Trace], ledger: Ledger, given: Array | None) -> Ite
             raised=raised,
             ended=stop if stop < ledger.days else None,
             baseline=baseline,
-            current=current,
+            current=_current(first, series, slice(since, last + 1), baseline),
             is_estimate=direct.evidence.has_delay(series, last),
             is_proxy=first.evidence.is_proxy,
         )
@@ -100,3 +95,15 @@ def _stands_out(trace: Trace, series: int, whole: int, days: slice) -> Array:
 
 def _level(trace: Trace, series: int, days: Array | slice) -> float:
     return float(level(tally[days, series].sum(0) for tally in trace.evidence.tallies))
+
+
+def _current(trace: Trace, series: int, days: slice, baseline: float) -> float:
+    """The level of those days or, if their labels do not show it yet, what the test implies."""
+    evidence, seen = trace.evidence, _level(trace, series, days)
+    direction = -trace.sign if evidence.is_errors else trace.sign
+    if not evidence.is_proxy and (seen - baseline) * direction > 0:
+        return seen
+    times = max(trace.count[days, series].sum(), 0) / max(trace.expected[days, series].sum(), TINY)
+    if evidence.is_errors:
+        return float(share(baseline, (1 - baseline) * times))
+    return float(min(baseline * times, 1))

@@ -99,6 +99,8 @@ class Gatherer:
         if counted != "alerts":
             heard = ~np.asarray(self._silent[..., : 2 if counted == "fn" else 1].any(2))
             is_late = (self._delay[counted] + self._delay["tp"] > 0) | (not is_errors)
+        # A confirmation that is on its way looks like a false alert, so those get a week at least.
+        wait = np.maximum(5 * self._delay["tp"], 0 if is_errors else 7)
         matures = (ledger.layout.matures or np.inf) / DAY
         return Evidence(
             metric=metric,
@@ -110,7 +112,7 @@ class Gatherer:
             units=self._units(cells, others),
             is_heard=heard,
             is_late=is_late,
-            is_settled=ledger.age >= np.minimum(5 * self._delay["tp"], matures),
+            is_settled=ledger.age >= np.minimum(wait, matures),
             is_open=~ledger.retired,
         )
 
@@ -142,10 +144,11 @@ class Gatherer:
         return np.asarray((days / np.maximum(labels, 1))[:, ledger.whole])
 
     def _visible(self) -> Array:
-        """The share of the last week's alerts that count in precision."""
+        """The share of alerts that count in precision: of the last week's, if it had any."""
         flows = (self._flows[kind] for kind in ("visible alerts", "alerts"))
-        sums = (trailing(self._ledger.daily(cells, cells["w"]), 7) for cells in flows)
-        return np.asarray(np.nan_to_num(ratio(*sums)))
+        visible, alerts = (self._ledger.daily(cells, cells["w"]) for cells in flows)
+        week, ever = (ratio(trailing(visible, n), trailing(alerts, n)) for n in (7, len(alerts)))
+        return np.asarray(np.nan_to_num(np.where(np.isnan(week), ever, week)))
 
     def _units(self, *flows: Cells) -> tuple[Array, Array]:
         """Σw² / Σw, over the last four weeks or, if that is more, over all time."""
@@ -155,6 +158,6 @@ class Gatherer:
         for cells in flows:
             w2, w = (self._ledger.daily(cells, np.maximum(cells[name], 0)) for name in ("w2", "w"))
             units.append(np.fmax(*(ratio(trailing(w2, n), trailing(w, n)) for n in (28, len(w)))))
-        either = np.nan_to_num(np.fmax(*units), nan=1.0)
+        either = np.where(np.fmax(*units) > 0, np.fmax(*units), 1)
         inside, outside = (np.where(unit > 0, unit, either) for unit in units)
         return inside, outside

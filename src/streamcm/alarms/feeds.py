@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamcm.alarms.ledger import Ledger
+from streamcm.alarms.ledger import Ledger, latest, trailing
 from streamcm.core.columns import Array
 from streamcm.core.kernel import add_up
 
@@ -29,11 +29,25 @@ class Feeds:
         rows = np.cumsum(self._rows, 0)
         answered = np.maximum.accumulate(rows * (self._labels > 0))
         self._owed = (rows - answered) * np.cumsum(self._labels, 0) / np.maximum(answered, 1)
-        heard = self._labels.any(2)
-        none = ~heard & ((self._owed.sum(2) >= _HINTED) | ~self._rows.any(2))
-        never = (rows > 0) & (np.cumsum(self._labels, 0) == 0)
-        # Where so few labels came that the day says nothing about the model.
-        self.silent: Array = none[..., None] | never | (self._owed >= _MISSED)
+
+    def silent(self) -> Array:
+        """Where a day's labels say more about their feed than about the model."""
+        labels, rows = self._labels, self._rows
+        never = (np.cumsum(rows, 0) > 0) & (np.cumsum(labels, 0) == 0)
+        none = ~labels.any(2) & ((self._owed.sum(2) >= _HINTED) | ~rows.any(2))
+        silent = never | (self._owed >= _MISSED) | (none | self._cut_short())[..., None]
+        # The day after a silence brings a backlog, which is normal only where silences are.
+        lately = trailing(silent, 8) > 0
+        was_lately = np.take_along_axis(lately, np.maximum(latest(~silent) - 1, 0), 0)
+        silent[1:] |= (silent & ~was_lately & ~never)[:-1]
+        return np.asarray(silent)
+
+    def _cut_short(self) -> Array:
+        """A worse model moves labels from one feed to the other. It does not halve both."""
+        labels, rows = (trailing(x, 8) - x for x in (self._labels, self._rows))
+        usual = labels * np.minimum(self._rows / np.maximum(rows, 1), 1 / 7)
+        is_short = self._labels < np.minimum(0.7 * usual, usual - 2 * np.sqrt(usual))
+        return np.asarray(is_short.sum(2) == 2)
 
     def stopped(self, model: int) -> tuple[str, int] | None:
         """Which labels have stopped while predictions go on, and the last day that had any."""
@@ -46,8 +60,8 @@ class Feeds:
             # Labels that come on weekdays, or in a monthly file, leave gaps as a habit.
             usual = np.quantile(gaps, 0.9, method="higher") if len(gaps) else 0
             if np.flatnonzero(self._rows[:, model, feed])[-1] - last > 1.25 * usual:
-                latest = max(int(each[-1]) for each in days if len(each))
-                if latest < len(self._labels) - 1:
-                    return "labels", latest
+                heard = max(int(each[-1]) for each in days if len(each))
+                if heard < len(self._labels) - 1:
+                    return "labels", heard
                 return ("labels on alerts", "labels on unalerted rows")[feed], int(last)
         return None

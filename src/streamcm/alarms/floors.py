@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcm.alarms.episodes import Alarm, runs
 from streamcm.alarms.evidence import Evidence, level
-from streamcm.alarms.ledger import Ledger
+from streamcm.alarms.ledger import Ledger, latest
 from streamcm.core import formulas
 from streamcm.core.columns import Array
 from streamcm.core.formulas import ratio
@@ -19,7 +19,7 @@ def below(evidence: Evidence, ledger: Ledger, floor: float) -> Iterator[Alarm]:
     wholes = np.flatnonzero(ledger.is_whole)
     heard = evidence.is_heard[:, wholes]
     # Labels that come after a silence belong to the silent days too.
-    first = np.vstack([np.zeros((_DAYS, len(wholes)), int), _latest(heard)])[: ledger.days]
+    first = np.vstack([np.zeros((_DAYS, len(wholes)), int), latest(heard)])[: ledger.days]
 
     def recent(values: Array) -> Array:
         total = np.cumsum(np.insert(values[:, wholes], 0, 0, 0), 0)
@@ -36,7 +36,7 @@ def below(evidence: Evidence, ledger: Ledger, floor: float) -> Iterator[Alarm]:
     _, high = formulas.wilson(value, size)
     starts = (high < floor) & heard & evidence.is_settled[:, wholes]
     ends = ((value >= floor) & heard) | ledger.retired[:, wholes]
-    for series, start, stop in runs(_latest(starts & ~ends) > _latest(ends)):
+    for series, start, stop in runs(latest(starts & ~ends) > latest(ends)):
         last = start + np.flatnonzero(starts[start:stop, series])[-1]
         yield Alarm(
             series=ledger.series[series],
@@ -49,8 +49,3 @@ def below(evidence: Evidence, ledger: Ledger, floor: float) -> Iterator[Alarm]:
             current=float(value[last, series]),
             is_estimate=evidence.has_delay(series, last),
         )
-
-
-def _latest(mask: Array) -> Array:
-    """The day after the latest one so far on which the mask was set, or 0."""
-    return np.maximum.accumulate(np.arange(1, len(mask) + 1)[:, None] * mask)

@@ -196,3 +196,8 @@ def trailing(values: Array, days: int) -> Array:
     total = np.cumsum(values, 0)
     total[days:] -= total[:-days].copy()
     return total
+
+
+def latest(mask: Array) -> Array:
+    """The day after the latest one so far on which the mask was set, or 0."""
+    return np.maximum.accumulate((mask.T * np.arange(1, len(mask) + 1)).T)

@@ -1,0 +1,366 @@
+"""Seeded streams of about 85 frauds a day, whose true rates are known."""
+
+import datetime as dt
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import streamcm
+from streamcm import InputError, Timeline, check
+from streamcm.alarms import ledger
+
+START = dt.datetime(2023, 1, 2, tzinfo=dt.UTC)
+DAY, HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
+PRESUMING = {"presume": 0, "matures": "120d"}
+
+
+def day(number):
+    return START + number * DAY
+
+
+def instants(days):
+    return np.datetime64("2023-01-02", "us") + days * np.timedelta64(86_400_000_000, "us")
+
+
+def stream(days=90, recall=lambda day, place: 0.53, places=1, frauds=85, false=9, seed=0):
+    """Columns with a row for each payment. `frauds` and `false` may have a value for each day."""
+    rng = np.random.default_rng(seed)
+    when, place = np.indices((days, places))
+    frauds, false = (np.reshape(x, (-1, 1)) + 0 * when for x in (frauds, false))
+    caught = recall(when, place)
+    means = np.array([frauds * caught, frauds * (1 - caught), false, 300 + 0 * when]) / places
+    counts = rng.poisson(rng.gamma(means / 0.5, 0.5))
+    kind, when, place = (i.ravel().repeat(counts.ravel()) for i in np.indices(counts.shape))
+    when, alert = when + rng.random(len(when)), kind % 2 == 0
+    delay = np.where(alert, rng.exponential(0.2, len(when)), rng.lognormal(3, 0.7, len(when)))
+    return {"fraud": kind < 2, "alert": alert, "day": when, "known": when + delay, "place": place}
+
+
+def falling(start, stop=10_000, to=0.37):
+    return lambda day, place: np.where((day >= start) & (day < stop), to, 0.53)
+
+
+def counted(rows, late=False, names=None, lost=False, w=None, model=None, **settings):
+    """With `late`, only frauds and alerts get a label, and none after the last prediction."""
+    timeline = Timeline(by=["country"] if names else [], **settings)
+    unlabelled = np.zeros(len(rows["day"]), bool) | lost
+    if late:
+        unlabelled |= ~(rows["fraud"] | rows["alert"]) | (rows["known"] > rows["day"].max())
+    timeline.update_many(
+        pa.array(rows["fraud"], mask=unlabelled),
+        rows["alert"],
+        time=instants(rows["day"]),
+        label_time=instants(rows["known"]) if late else None,
+        segment={"country": pa.array(names, pa.string()).take(rows["place"])} if names else None,
+        w=w,
+        model=model,
+    )
+    return timeline
+
+
+def only(rows, kept):
+    return {name: column[kept] for name, column in rows.items()}
+
+
+def alarms(verdict, metric="recall", rule="baseline"):
+    rows = verdict.alarms.to_pylist()
+    return [row for row in rows if (row["metric"], row["alarm_rule"]) == (metric, rule)]
+
+
+LABELLING = pytest.mark.parametrize(
+    "labelling",
+    [{}, PRESUMING, {"late": True}, {"late": True, **PRESUMING}],
+    ids=["instant", "instant and presumed", "late", "late and presumed"],
+)
+
+
+@LABELLING
+def test_a_stable_model_is_ok(labelling):
+    verdict = check(counted(stream(), **labelling))
+    assert (verdict.status, len(verdict.alarms), verdict.checked_until) == ("ok", 0, day(90))
+    assert verdict.message == (
+        "No sign of trouble in recall, precision or alert rate up to 1 April 2023."
+    )
+
+
+@LABELLING
+def test_a_fall_in_recall_is_listed_once_with_its_start_and_size(labelling):
+    verdict = check(counted(stream(120, falling(100)), **labelling))
+    (alarm,) = alarms(verdict)
+    assert verdict.status == "alarm" and verdict.message.startswith("Recall has fallen from 5")
+    assert day(100) < alarm["raised_at"] <= day(110) and abs(alarm["since"] - day(100)) <= 3 * DAY
+    assert alarm["baseline_value"] == pytest.approx(0.53, abs=0.03)
+    assert alarm["current_value"] == pytest.approx(0.37, abs=0.04)
+
+
+def test_a_fall_is_caught_while_late_labels_make_recall_look_better():
+    timeline = counted(stream(110, falling(100)), late=True, **PRESUMING)
+    assert timeline.matrix(start=day(100)).recall() > 0.7
+    assert alarms(check(timeline))[0]["ongoing"]
+
+
+def test_a_new_kind_of_fraud_that_is_only_missed_shows_in_the_chargebacks():
+    frauds = np.where(np.arange(130) < 100, 85, 130)
+    rows = stream(130, falling(100, to=0.53 * 85 / 130), frauds=frauds)
+    (alarm,) = alarms(check(counted(rows, late=True, **PRESUMING)))
+    assert alarm["raised_at"] > day(100) and "as common" not in alarm["message"]
+
+
+def test_with_instant_labels_less_fraud_is_no_fall_in_recall():
+    verdict = check(counted(stream(frauds=np.where(np.arange(90) < 70, 85, 40))))
+    assert not alarms(verdict)
+    assert "has fallen" in alarms(verdict, "alert_rate")[0]["message"]
+
+
+@LABELLING
+def test_more_false_alerts_lower_precision_and_raise_the_alert_rate(labelling):
+    verdict = check(counted(stream(false=np.where(np.arange(90) < 80, 9, 45)), **labelling))
+    (alarm,) = alarms(verdict, "precision")
+    assert alarm["baseline_value"] == pytest.approx(45 / 54, abs=0.03)
+    assert alarm["current_value"] == pytest.approx(45 / 90, abs=0.06)
+    assert "has risen" in alarms(verdict, "alert_rate")[0]["message"] and not alarms(verdict)
+
+
+def test_the_alert_rate_needs_no_labels():
+    verdict = check(counted(stream(40, false=np.where(np.arange(40) < 35, 9, 60)), lost=True))
+    assert (verdict.status, verdict.alarms["metric"].to_pylist()) == ("alarm", ["alert_rate"])
+
+
+def test_false_alarms_stay_within_a_budget_that_is_shared_by_segments():
+    timelines = [counted(stream(183, places=8, seed=s), names=list("ABCDEFGH")) for s in range(8)]
+    raised = sum(len(check(timeline, false_alarms_per_year=6).alarms) for timeline in timelines)
+    assert 0 < raised <= 6 * 4
+
+
+@pytest.mark.parametrize("labelling", [{}, {"late": True, **PRESUMING}])
+def test_an_alarm_is_raised_when_the_data_then_known_would_have_raised_it(labelling):
+    def recall(day, place):
+        return np.where(((day >= 30) & (place == 1)) | ((day >= 50) & (day < 58)), 0.2, 0.53)
+
+    timeline = counted(stream(75, recall, places=3), names=["DE", "FR", "IT"], **labelling)
+
+    def listed(as_of=None):
+        table = check(timeline, as_of=as_of, min_recall=0.4).alarms
+        return table.select(["raised_at", "since", "metric", "alarm_rule", "country"]).to_pylist()
+
+    final = listed()
+    assert len(final) >= 3
+    for time in {row["raised_at"] for row in final}:
+        assert listed(time) == [row for row in final if row["raised_at"] <= time]
+        assert listed(time - HOUR) == [row for row in final if row["raised_at"] < time]
+
+
+def test_an_alarm_that_has_ended_stays_listed_and_the_verdict_is_ok_again():
+    verdict = check(counted(stream(90, falling(40, 50))))
+    (alarm,) = alarms(verdict)
+    assert (verdict.status, alarm["ongoing"]) == ("ok", False)
+    assert day(50) < alarm["ended_at"] < day(65) and " fell from " in alarm["message"]
+
+
+def test_a_lasting_fall_is_not_learnt_until_a_new_baseline_accepts_it():
+    timeline = counted(stream(200, falling(40)))
+    assert [alarm["ongoing"] for alarm in alarms(check(timeline))] == [True]
+    assert check(timeline, baseline=day(45)).status == "ok"
+
+
+def test_a_fixed_baseline_is_tested_from_its_end():
+    timeline = counted(stream(90, lambda day, place: np.where(day < 30, 0.53, 0.4)))
+    (alarm,) = alarms(check(timeline, baseline=(day(0), day(28))))
+    assert alarm["baseline_value"] == pytest.approx(timeline.matrix(end=day(28)).recall())
+    assert not alarms(check(timeline, baseline=(day(30), day(60))))
+    assert check(timeline, baseline=(day(60), day(90))).status == "insufficient"
+
+
+@LABELLING
+def test_a_given_level_replaces_the_learnt_one(labelling):
+    timeline = counted(stream(), **labelling)
+    verdict = check(timeline, baseline={"recall": 0.75, "precision": 0.95})
+    assert [(a["baseline_value"], a["ongoing"]) for a in alarms(verdict)] == [(0.75, True)]
+    assert alarms(verdict, "precision")[0]["current_value"] == pytest.approx(45 / 54, abs=0.03)
+    assert check(timeline, baseline={"recall": 0.5, "precision": 0.8}).status == "ok"
+
+
+@pytest.mark.parametrize("name", ["FR", None])
+def test_the_segment_whose_recall_halves_is_named(name):
+    rows = stream(90, lambda day, place: np.where((day >= 60) & (place == 2), 0.265, 0.53), 5)
+    verdict = check(counted(rows, names=["AT", "DE", name, "IT", "NL"]))
+    (alarm,) = [alarm for alarm in alarms(verdict) if alarm["segment_by"]]
+    assert (alarm["segment_by"], alarm["country"]) == ("country", name)
+    assert f"where country is {name or 'missing'} has fallen" in alarm["message"]
+
+
+def test_a_fall_everywhere_is_one_row_and_not_one_for_each_segment():
+    rows = stream(100, falling(60), places=20, frauds=400)
+    (alarm,) = alarms(check(counted(rows, names=[f"c{i}" for i in range(20)])))
+    assert (alarm["segment_by"], alarm["country"]) == (None, None)
+
+
+def test_a_segment_that_is_worse_than_a_falling_model_is_still_named():
+    def recall(day, place):
+        return np.where((day >= 70) & (place == 0), 0.05, np.where(day >= 60, 0.37, 0.53))
+
+    verdict = check(counted(stream(90, recall, 4), names=list("ABCD")))
+    assert [alarm["country"] for alarm in alarms(verdict)] == [None, "A"]
+
+
+def test_many_segments_give_the_same_alarms_a_few_at_a_time(monkeypatch):
+    rows = stream(60, lambda day, place: np.where((day >= 40) & (place == 199), 0, 0.53), 200, 2000)
+    timeline = counted(rows, names=[f"c{i}" for i in range(200)], every="1d")
+    together = check(timeline, min_recall=0.6)
+    monkeypatch.setattr(ledger, "_AT_ONCE", 60 * 70)
+    assert check(timeline, min_recall=0.6) == together
+    assert "c199" in together.alarms["country"].to_pylist()
+
+
+def test_each_class_of_a_multi_class_model_is_watched():
+    rng, labels = np.random.default_rng(0), np.array(["cat", "dog", "fox"])
+    when, truth = rng.uniform(0, 60, 30_000), rng.integers(3, size=30_000)
+    wrong = rng.random(30_000) < np.where((truth == 1) & (when > 50), 0.4, 0.1)
+    timeline = Timeline(labels=labels)
+    timeline.update_many(labels[truth], labels[(truth + wrong) % 3], time=instants(when))
+    verdict = check(timeline)
+    assert [alarm["label"] for alarm in alarms(verdict)] == ["dog"]
+    assert [alarm["label"] for alarm in alarms(verdict, "precision")] == ["fox"]
+    assert verdict.message.startswith("Recall for class dog has fallen from 90% to")
+
+
+def test_models_are_judged_apart_and_a_retired_one_ends_its_alarms():
+    old = counted(stream(60, falling(40)), model="v1")
+    timeline = old + counted(stream(90, seed=1), model="v2")
+    assert check(timeline, as_of=day(60)).message.startswith("Recall of model v1 has fallen")
+    verdict = check(timeline)
+    assert verdict.status == "ok"
+    assert [(a["model"], a["ended_at"]) for a in alarms(verdict)] == [("v1", day(67))]
+
+
+def test_a_model_that_has_just_started_is_insufficient():
+    rows = stream(40, seed=1)
+    new = counted(only(rows, rows["day"] >= 37), model="v2")
+    timeline = counted(stream(40), model="v1") + new
+    assert check(timeline).message.startswith("It is too early to judge model v2")
+    assert check(timeline, model="v1").status == "ok"
+
+
+def test_weights_give_the_level_but_not_the_certainty():
+    rows = stream(90, falling(75, to=0.2), false=40)
+    rows = only(rows, rows["fraud"] | (np.random.default_rng(0).random(len(rows["day"])) < 0.2))
+    w = np.where(rows["fraud"], 1, 5)
+    verdict, scaled = (check(counted(rows, w=w * scale)) for scale in (1, 1000))
+    assert min(verdict.alarms["raised_at"].to_pylist()) > day(75)
+    assert alarms(verdict, "precision")[0]["baseline_value"] == pytest.approx(45 / 85, abs=0.03)
+    assert scaled.alarms["raised_at"] == verdict.alarms["raised_at"]
+
+
+@pytest.mark.parametrize("stray", ["1970-01-01", "2022-11-01", "2024-04-01", "2999-01-01"])
+def test_one_wrong_timestamp_changes_nothing(stray):
+    rows = stream(60, falling(45))
+    timeline = counted(only(rows, rows["day"] < 59.3), late=True, **PRESUMING)
+    before = check(timeline)
+    timeline.update(1, 0, time=stray)
+    assert before.status == "alarm" and check(timeline) == before
+
+
+def test_too_little_data_is_insufficient():
+    assert check(Timeline()).message == "There is no data."
+    rows = stream(15)
+    for days, status in ((0.5, "insufficient"), (14, "insufficient"), (15, "ok")):
+        assert check(counted(only(rows, rows["day"] < days))).status == status
+    for timeline in (
+        counted(stream(40, frauds=0.2, false=0.1)),
+        counted(stream(40), lost=True),
+        counted(stream(40), lost=True, **PRESUMING),
+    ):
+        verdict = check(timeline)
+        assert verdict.status == "insufficient" and "too few labels" in verdict.message
+
+
+@LABELLING
+@pytest.mark.parametrize("stop", [80.05, 80.5, 87.9])
+def test_labels_that_stop_while_predictions_go_on_are_insufficient(labelling, stop):
+    rows = stream()
+    lost = rows["known" if "late" in labelling else "day"] > stop
+    verdict = check(counted(rows, lost=lost, **labelling), min_recall=0.4, min_precision=0.6)
+    assert (verdict.status, len(verdict.alarms)) == ("insufficient", 0)
+    assert verdict.message.startswith("No labels have come for the model since")
+
+
+@pytest.mark.parametrize(("alert", "feed"), [(True, "alerts"), (False, "unalerted rows")])
+def test_one_of_two_label_feeds_that_stops_is_named(alert, feed):
+    rows = stream()
+    lost = (rows["known"] > 80) & (rows["alert"] == alert)
+    verdict = check(counted(rows, late=True, lost=lost, **PRESUMING))
+    assert verdict.status == "insufficient" and f"No labels on {feed} have" in verdict.message
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_a_backlog_of_labels_after_an_outage_is_no_alarm(seed):
+    rows = stream(100, seed=seed)
+    rows["known"][(rows["known"] > 70.4) & (rows["known"] < 80)] = 80.1
+    verdict = check(counted(rows, late=True, **PRESUMING), min_recall=0.4)
+    assert (verdict.status, len(verdict.alarms)) == ("ok", 0)
+
+
+@pytest.mark.parametrize("every", [7, 30])
+def test_chargebacks_that_come_in_a_periodic_file_have_not_stopped(every):
+    rows = stream(146)
+    rows["known"] = np.where(rows["alert"], rows["known"], np.ceil(rows["known"] / every) * every)
+    verdict = check(counted(rows, late=True, **PRESUMING), min_recall=0.4)
+    assert (verdict.status, len(verdict.alarms)) == ("ok", 0)
+
+
+def test_predictions_that_stop_are_insufficient_against_the_clock():
+    timeline = counted(stream(30))
+    assert check(timeline).status == "ok"
+    assert check(timeline, max_lag="6h", as_of=day(30) + 6 * HOUR).status == "ok"
+    assert check(timeline, max_lag="6h", as_of=day(30) + 7 * HOUR).status == "insufficient"
+    assert "No prediction has come since 2023-02-01T00:00" in check(timeline, max_lag="6h").message
+
+
+def test_a_floor_alarms_when_the_interval_is_under_it():
+    timeline = Timeline("1d")
+    timeline.update_many([1] * 100, [1] * 50 + [0] * 50, time=START)
+    # Wilson's interval for 50 of 100 ends at 0.5962.
+    assert check(timeline, min_recall=0.596).status == "insufficient"
+    assert check(timeline, min_recall=0.597).message == (
+        "Recall has been under the floor of 60% since 2 January 2023, at 50%."
+    )
+
+
+@pytest.mark.parametrize("labelling", [{}, {"late": True, **PRESUMING}])
+def test_floors_are_set_against_where_the_labels_will_end_up(labelling):
+    timeline = counted(stream(), **labelling)
+    assert check(timeline, min_recall=0.45, min_precision=0.75).status == "ok"
+    verdict = check(timeline, min_recall=0.7, min_precision=0.95)
+    for metric, truth in (("recall", 0.53), ("precision", 45 / 54)):
+        (alarm,) = alarms(verdict, metric, "floor")
+        assert alarm["ongoing"] and alarm["current_value"] == pytest.approx(truth, abs=0.06)
+
+
+def test_a_verdict_is_json_and_safe_to_print():
+    rows = stream(50, lambda day, place: np.where((day >= 40) & (place == 0), 0.1, 0.53), 2)
+    verdict = check(counted(rows, names=["\x1b[2J", "FR"]))
+    found = json.loads(verdict.to_json())
+    assert (found["status"], found["checked_until"]) == ("alarm", "2023-02-21T00:00:00Z")
+    assert "\x1b[2J" in [row["country"] for row in found["alarms"]]
+    assert "\x1b" not in str(verdict) and "where country is \\x1b[2J" in str(verdict)
+    assert isinstance(verdict, streamcm.Verdict)
+    assert check(Timeline(by="country")).alarms.schema == verdict.alarms.schema
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"false_alarms_per_year": 0},
+        {"min_recall": 80},
+        {"min_precision": float("nan")},
+        {"max_lag": "soon"},
+        {"baseline": 0.8},
+        {"baseline": {"f1": 0.8}},
+        {"baseline": ("2023-01-01", "2023-01-05")},
+    ],
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        check(Timeline(), **setting)
