@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import counting, demo, reading, upkeep
+from streamcm.cli import counting, demo, reading, report, upkeep
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -59,6 +59,8 @@ for _command in (
     counting.ingest,
     counting.label,
     reading.metrics,
+    report.report,
+    report.serve,
     upkeep.merge,
     upkeep.compact,
     upkeep.prune,

@@ -1,0 +1,79 @@
+"""`streamcm report` and `streamcm serve`."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+import streamcm
+from streamcm.cli import options, output
+from streamcm.cli.check import check
+from streamcm.cli.reading import note_unmatched
+
+_RULES = ("min_recall", "min_precision", "max_lag", "baseline", "false_alarms_per_year")
+
+_page: Any = options.together(
+    options.period,
+    options.where,
+    click.option("--model", metavar="NAME", help="Only this model."),
+    click.option("--every", metavar="1d", help="The charts' periods. The default suits the span."),
+    click.option("--tz", default="UTC", metavar="ZONE", help="The zone of days, weeks and months."),
+    click.option("--title", metavar="TEXT", help="The heading."),
+    click.option("--currency", metavar="EUR", help="The unit of the amounts."),
+)
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "-o",
+    "--output",
+    "path",
+    default="report.html",
+    show_default=True,
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="The file to write, or - for standard output.",
+)
+@_page
+def report(store: str, path: Path, **choices: Any) -> None:
+    """Write a report as one HTML file that works offline."""
+    from streamcm.report import render, write_report
+
+    timeline = streamcm.Store(store).read()
+    if str(path) == "-":
+        click.echo(render(timeline, **choices).encode(), nl=False)
+    else:
+        write_report(timeline, path, **choices)
+        output.say(f"Wrote {path}.")
+    note_unmatched(timeline)
+
+
+@click.command()
+@click.argument("store")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 is any."
+)
+@click.option("--by", metavar="COL", multiple=True, help="Keep this segment apart in /metrics.")
+@_page
+def serve(store: str, host: str, port: int, by: tuple[str, ...], **choices: Any) -> None:
+    """Serve the live report, and /metrics for Prometheus. It is read-only and has no login."""
+    from streamcm.report import render
+    from streamcm.report.server import Server
+
+    opened = streamcm.Store(store)
+    try:
+        render(opened.read(), **choices)  # a bad option is refused now, not at each visit
+    except OSError as error:
+        output.note(f"The store cannot be read yet: {error}")
+    with Server(opened, host, port, by, choices) as server, contextlib.suppress(KeyboardInterrupt):
+        output.say(f"Serving {store} at {server.url} until Ctrl-C.")
+        if not server.is_local:
+            output.note("There is no login: whoever can reach this address can read the report.")
+        server.serve_forever()
+
+
+# The verdict takes the settings of `streamcm check`, so that the two agree.
+for _command in (report, serve):
+    _command.params += [param for param in check.params if param.name in _RULES]

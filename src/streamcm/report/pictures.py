@@ -1,0 +1,72 @@
+"""The charts, as SVG for the page."""
+
+import functools
+import io
+import re
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import pyarrow as pa
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from streamcm.report.scope import Scope
+from streamcm.timeline import chart
+
+# A wide chart scaled down to a phone could not be read, so each is drawn twice. In inches.
+_WIDTHS = {"wide": 10.0, "narrow": 3.9}
+_SETTINGS = threading.Lock()  # matplotlib's are global
+
+
+def charts(
+    scope: Scope, every: str, models: Sequence[str | None], alarms: chart.Marks
+) -> dict[str, list[Markup]]:
+    """ "quality" is left out if nothing has a label."""
+    table = scope.metrics(every, scope.charted, model=list(models))
+    found = {"volume": _both("volume", functools.partial(_volume, table, scope.zone, alarms))}
+    if min(table[name].null_count for name in ("recall", "precision")) < len(table):
+        draw = functools.partial(chart.over_time, table, scope.zone, alarms)
+        found["quality"] = _both("quality", draw)
+    return found
+
+
+def _volume(table: pa.Table, zone: Any, alarms: chart.Marks, *, width: float) -> Figure:
+    titles = {"n": "Predictions", "alert_rate": "Alert rate", "labelled": "Share with a label"}
+    if "label" in table.column_names[:4]:  # each class repeats its period's rows
+        labels = table["label"].to_numpy()
+        table = table.filter(pa.array(labels == labels[0]))
+        del titles["alert_rate"]
+    n, unlabelled, presumed = (table[name].to_numpy() for name in ("n", "unlabelled", "presumed"))
+    table = table.append_column("labelled", pa.array((n - unlabelled - presumed) / n))
+    figure = chart.panels(table, titles, zone, alarms, (width, 0.5 + 1.2 * len(titles)))
+    for axes in figure.axes:
+        axes.set_ylim(0, max(axes.dataLim.ymax, 0) * 1.15 or 1)
+    return figure
+
+
+def _both(name: str, draw: Callable[..., Figure]) -> list[Markup]:
+    return [_svg(f"{name} {kind}", functools.partial(draw, width=w)) for kind, w in _WIDTHS.items()]
+
+
+def _svg(classes: str, draw: Callable[[], Figure]) -> Markup:
+    out = io.StringIO()
+    with _SETTINGS, matplotlib.rc_context(), warnings.catch_warnings():
+        # The same bytes whatever the user's style. Text stays text, for the browser's fonts.
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": classes})
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        draw().savefig(out, format="svg")
+    svg = out.getvalue()
+    box = re.findall(r'viewBox="[^"]*"', svg)[0]
+    body = re.sub(r"<[^>]+>", _trimmed, svg[svg.index('<g id="figure_1"') :])
+    return Markup(f'<svg class="{classes}" {box} aria-hidden="true">{body}')
+
+
+def _trimmed(tag: re.Match[str]) -> str:
+    """Without the ids that every figure repeats, and the digits that no screen shows."""
+    text = re.sub(r'(?<=<g) id="[^"]*"', "", tag[0])
+    text = re.sub(r' (?:d|x|y)="[^"]*"', lambda at: re.sub(r"(\.\d)\d+", r"\1", at[0]), text)
+    return " ".join(text.split())

@@ -1,0 +1,109 @@
+"""What a report covers: its period, the period before, and its models."""
+
+import datetime as dt
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.core import periods, times
+from streamcm.core.times import DAY
+from streamcm.errors import InputError
+from streamcm.timeline.chart import belonging
+from streamcm.timeline.timeline import Timeline
+
+_POINTS = 400  # on a chart; more could be neither told apart nor kept under 1 MB
+
+
+class Period(NamedTuple):
+    """Half-open, in microseconds."""
+
+    start: int
+    end: int
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    def bounds(self) -> dict[str, Any]:
+        return {"start": times.to_datetime(self.start), "end": times.to_datetime(self.end)}
+
+
+class Scope:
+    """Every question that the report asks goes through here, so all have the same limits."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        asked: Mapping[str, Any],
+        choices: Mapping[str, Any],
+        tz: Any,
+    ) -> None:
+        """`asked` has start, end and last. `choices` has as_of, where and model."""
+        self.timeline, self.choices, self.zone = timeline, choices, periods.zone(tz)
+        selection = timeline._select(**asked, **choices)
+        self.layout, step = selection.layout, selection.layout.step
+        self.now = selection.now * step
+        known = selection.decisions(None, []).net(["model", "window"])
+        cells = selection.within(known)
+        starts, rows = cells["window"] * step, cells["n"]
+        kept = belonging(starts, starts + step, rows)
+        past = kept & (starts < self.now)
+        kept = past if past.any() else kept
+
+        def extent(starts: Any) -> Period:
+            return Period(int(starts.min()), int(starts.max()) + step)
+
+        self.is_empty = not len(cells)
+        self.charted = Period(0, 0) if self.is_empty else extent(starts[kept])
+        self.period = Period(
+            self.charted.start if selection.start is None else selection.start * step,
+            self.charted.end if selection.end is None else selection.end * step,
+        )
+        self.strays = int(rows[(starts < self.period.start) | (starts >= self.period.end)].sum())
+        self.has_history = bool((known["window"] * step < self.period.start).any()) and (
+            selection.start is not None
+        )
+        names = selection.books["model"].values
+        self.active: dict[str | None, Period] = {
+            names[code]: extent(starts[kept & (cells["model"] == code)])
+            for code in np.unique(cells["model"][kept])
+        }
+
+    def metrics(self, every: Any = "all", period: Period | None = None, **more: Any) -> pa.Table:
+        bounds = (period or self.period).bounds()
+        return self.timeline.metrics(every, tz=self.zone, **bounds, **{**self.choices, **more})
+
+    def matrix(self, model: str | None, period: Period | None = None) -> Any:
+        choices = {**self.choices, "model": [model]}  # a bare None would mean every model
+        return self.timeline.matrix(**(period or self.period).bounds(), **choices)
+
+    def compared(self) -> tuple[Period, Period] | None:
+        """The period and the one before. If nothing came before, its last stretch stands in."""
+        start, end = self.period
+        if self.has_history:
+            earliest = times.instant(dt.datetime.min, "start")
+            return self.period, Period(max(2 * start - end, earliest), start)
+        end = self.charted.end
+        for length in (28 * DAY, 7 * DAY, DAY):
+            if 2 * length <= self.charted.length:
+                return Period(end - length, end), Period(end - 2 * length, end - length)
+        return None
+
+    def every(self, asked: Any) -> str:
+        """The chart's periods: those asked for, or ones that show a trend more than noise."""
+        length, step = self.charted.length, self.layout.step
+        if asked is not None:
+            span = periods.Span.of(asked, "every")
+            if length > _POINTS * (span.length or span.months * 31 * DAY):
+                raise InputError(
+                    f"every={span.text!r} would put over {_POINTS} points on the chart: "
+                    "choose longer periods, or a shorter report"
+                )
+            return span.text
+        minute = 60 * times.SECOND
+        for longest, size in ((180 * minute, minute), (4 * DAY, 60 * minute), (100 * DAY, DAY)):
+            if length <= longest:
+                return times.spell(int(np.lcm(size, step)))
+        return "1w" if length <= 1100 * DAY else "1mo" if length <= 11_000 * DAY else "1y"

@@ -1,0 +1,84 @@
+"""`metrics(threshold=)` at every stop of the slider, from one pass over the score bins."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcm.core.cells import SUMS, Cells
+from streamcm.core.columns import Array
+from streamcm.core.kernel import add_up
+from streamcm.core.times import DAY
+from streamcm.matrix.per_class import to_table
+from streamcm.report import wording
+from streamcm.report.estimates import Range, Row
+from streamcm.report.scope import Scope
+from streamcm.report.sections import Model
+from streamcm.timeline import rollup
+from streamcm.timeline.layout import HIDDEN, Layout
+
+_STOPS = 1100  # enough for all of the default edges
+_TRUTHS = np.arange(HIDDEN, 2)
+
+
+def sliders(scope: Scope, models: Sequence[Model]) -> dict[str | None, dict[str, Any]]:
+    """By model. One that has no scores has no slider."""
+    selection = scope.timeline._select(**scope.period.bounds(), **scope.choices)
+    bins = selection._from_scores(
+        lambda cells: selection.within(cells).summed(["model", "truth", "bin"])
+    )
+    found = {}
+    for model in models:
+        mine = bins.where(bins["model"] == selection.books["model"].codes[model.name])
+        if scored := int(mine["n"].sum()):
+            lacking = model.row["n"] - scored
+            found[model.name] = {"lacking": lacking} if lacking else _slider(mine, model, scope)
+    return found
+
+
+def _slider(bins: Cells, model: Model, scope: Scope) -> dict[str, Any]:
+    edges = scope.layout.bins.edges
+    stops = np.arange(0, len(edges), -(-len(edges) // _STOPS))
+    rows = _metrics_at(bins, stops, scope.layout)
+    days = max(model.active.length / DAY, 1)
+    texts = [
+        _texts(edge, row, days, model.has_money)
+        for edge, row in zip(edges[stops].tolist(), rows, strict=True)
+    ]
+    # The store's threshold may have moved since, and a y_pred has none: go by the alerts.
+    start = min(
+        range(len(rows)),
+        key=lambda at: (round(abs(rows[at]["alerts"] - model.row["alerts"]), 3), len(texts[at][0])),
+    )
+    spaced = np.searchsorted(edges[stops], np.linspace(edges[0], edges[-1], 11)[1:-1].round(12))
+    printed = sorted({start, *np.minimum(spaced, len(stops) - 1).tolist()})
+    return {"stops": texts, "start": start, "printed": printed, "days": days, "lacking": 0}
+
+
+def _metrics_at(bins: Cells, stops: Array, layout: Layout) -> list[Row]:
+    """Each stop's decisions are sums of bins. The roll-up of `metrics` does the rest."""
+    size, cell = layout.bins.size, (bins["truth"] - HIDDEN).astype(np.intp)
+
+    def split(values: Array) -> Array:
+        grid = add_up(cell * size + bins["bin"], values, len(_TRUTHS) * size).reshape(-1, size)
+        below, above = np.cumsum(grid, 1), np.cumsum(grid[:, ::-1], 1)[:, ::-1]
+        return np.array([below[:, stops], above[:, stops + 1]]).ravel()
+
+    preds = [1 - layout.positive, layout.positive]
+    keys = np.meshgrid(preds, _TRUTHS, np.arange(len(stops)), indexing="ij")
+    cells = Cells(
+        {name: key.ravel() for name, key in zip(("pred", "truth", "row"), keys, strict=True)}
+        | {name: split(bins[name]) for name in SUMS if name in bins}
+    )
+    return list(
+        to_table(rollup._figures(rollup._sums(cells, len(stops), layout), 0.95)).to_pylist()
+    )
+
+
+def _texts(edge: float, row: Row, days: float, has_money: bool) -> list[str]:
+    """In the order of the page's `output` elements."""
+    texts = [repr(edge).removesuffix(".0"), wording.rate(row["alerts"] / days)]
+    for name in ("recall", "precision"):
+        texts += [wording.percent(row[name]), wording.interval(Range.of(row, name))]
+    parts = ("caught", "missed", "wrongly_blocked") if has_money else ()
+    return texts + [wording.money(row[f"money_{part}"]) for part in parts]
