@@ -196,7 +196,7 @@ def speed(days: int, segments: int, every: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100, help="simulations for each row")
+    parser.add_argument("--runs", type=int, default=50, help="simulations for each row")
     parser.add_argument("--seed", type=int, default=1_000_000, help="the first seed")
     arguments = parser.parse_args()
     print(aligned([["simulated", *DETECTORS], *rows(arguments.seed, arguments.runs)]))
