@@ -26,6 +26,7 @@ from streamcm.store.files import Counted, admit
 from streamcm.store.journal import Journal
 from streamcm.store.runs import Log
 from streamcm.store.store import Store
+from streamcm.store.view import newest
 from streamcm.timeline import events
 from streamcm.timeline.layout import Books, check_room, recoding
 from streamcm.timeline.timeline import Timeline
@@ -92,7 +93,6 @@ class _Piece:
     scores: list[Cells] = dataclasses.field(default_factory=list)
     ends: list[int] = dataclasses.field(default_factory=list)
     sums: dict[str, int] = dataclasses.field(default_factory=dict)
-    is_exact: bool = False  # whether the rows hold values that no other file would repeat
 
 
 def _count(template: Timeline, batch: dict[str, pa.Array]) -> _Piece:
@@ -103,7 +103,6 @@ def _count(template: Timeline, batch: dict[str, pa.Array]) -> _Piece:
     def count(block: Cells) -> None:
         time = block["time"]
         piece.ends += [int(time.min()), int(time.max())]
-        piece.is_exact |= bool((time[:1000] % (60 * times.SECOND)).any()) and len(time) > 100
         for name in ("time", "amount", "w"):
             if name in block:
                 piece.sums[name] = piece.sums.get(name, 0) + int(block[name].view(np.uint64).sum())
@@ -132,12 +131,11 @@ def count_files(
 ) -> list[str]:
     """Add the files' counts in one commit, each content once. Returns a line on each file."""
     batch, layout = Batch(template._layout), template._layout
-    batch.thresholds = {template.model or "": [times.now(), template.threshold]}
     columns, count = _columns(names, template.by), functools.partial(_count, template)
     files = []
     for source in sources:
         part, decisions = batch.new_part(), Pile()
-        ends, sums, is_exact = [], dict[str, int](), False
+        ends, sums = [], dict[str, int]()
         for piece in readers.scan(source, columns, options, count, advance):
             check_room(batch.books, piece.books)
             recode = recoding(layout.labels, piece.books, layout.labels, batch.books)
@@ -146,17 +144,22 @@ def count_files(
             batch.add(part, [], map(recode, piece.scores))
             ends += piece.ends
             sums = {name: (sums.get(name, 0) + value) % 2**64 for name, value in piece.sums.items()}
-            is_exact |= piece.is_exact
         total = decisions.total()
         batch.add(part, [total], [])
         # The same rows are the same content in any order and format, and at any threshold.
         # But a few rows with round times could be another shard's too: then the bytes decide.
         undecided = total if names.get("y_pred") else total.replace({"pred": None})
         rows = digest([[undecided]], layout, batch.books)[0], sorted(sums.items())
-        content = fingerprint(rows, None if is_exact else _bytes_hash(source))
+        span = min(ends, default=0), max(ends, default=0)
+        is_telling = any(end % (60 * times.SECOND) for end in span) or (
+            span[0] < span[1] and bool(sums.keys() & {"score", "amount"})
+        )
+        content = fingerprint(rows, None if is_telling else _bytes_hash(source))
         models = [batch.books["model"].values[code] for code in np.unique(total["model"])]
         path = None if source.is_stdin else os.path.realpath(source.path)
-        size, span = int(total["n"].sum()), (min(ends, default=0), max(ends, default=0))
+        size = int(total["n"].sum())
+        used = {model or "": [[span[1], times.now()], template.threshold] for model in models}
+        batch.thresholds = newest([batch.thresholds, used])
         counts = digest([[total]], layout, batch.books)
         files.append(Counted(source.name, path, content, part, size, *span, counts, models))
     store._commit(batch, lambda view: admit(files, view.entries, replace, append))

@@ -129,7 +129,7 @@ def evaluate(
 
     time_of = _getter(moment)
     amount_of = _getter(amount) if amount else lambda x: None
-    segment_of = segment or (lambda x: {name: x[name] for name in into._layout.by} or None)
+    segment_of = segment or (lambda x: {name: x[name] for name in into._layout.by})
     if delay is None:
         delay = lambda x, y: time_of(x) - time_of(x)  # noqa: E731
     delay_of = (
@@ -158,7 +158,7 @@ def evaluate(
 
 
 def _getter(source: Any) -> Callable[[Any], Any]:
-    return source if callable(source) else lambda x: x[source]  # type: ignore[no-any-return]
+    return source if callable(source) else lambda x: x[source]
 
 
 def _predict(

@@ -58,8 +58,9 @@ class ScoreHistogram(Accumulator):
 
     @property
     def labels(self) -> list[Label]:
-        if len(self._book) == 1 and self._pos_label not in (None, *self._book.values):
-            return sorted([*self._book.values, self._pos_label])
+        seen, positive = self._book.values, self._pos_label
+        if len(seen) == 1 and type(positive) is type(seen[0]) and positive not in seen:
+            return sorted([*seen, positive])  # type: ignore[list-item]
         return self._book.ordered()
 
     @property
@@ -94,7 +95,9 @@ class ScoreHistogram(Accumulator):
         if type(score) is not float or not self._bins.low <= score <= self._bins.high:
             score = columns.one(self._bins.check, score, "y_score")
         code = self._book.codes.get(y_true) if isinstance(y_true, int | str) else None
-        if code is None and (code := self._book.code(y_true, "y_true")) > 1:
+        if code is None:
+            code = self._book.code(y_true, "y_true")
+        if code > 1:
             self._book.forget(2)
             raise self._third_class(y_true, None)
         return code, bisect.bisect(self._edges, score)

@@ -68,7 +68,7 @@ def matrix(
         parts.append(", ".join(f"{name} {text.proportion(x)}" for name, x in overall.items()))
         click.echo("\n\n".join(parts + notes))
     else:
-        click.echo((output.as_json if style == "json" else output.as_csv)(cm.to_arrow()))
+        output.write(cm.to_arrow(), style)
         for line in notes:
             output.note(line)
 

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -18,7 +18,7 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-def column(flag: str, name: str, help: str, required: bool = False) -> Any:
+def column(flag: str, name: str, help: str, required: bool = False) -> Decorator:
     return click.option(flag, name, metavar="COL", help=help, required=required)
 
 
@@ -53,7 +53,7 @@ labels = click.option(
 )
 pos_label = click.option("--pos-label", metavar="L", help="The positive class, if it is not 1.")
 
-outcomes: Any = together(
+outcomes = together(
     column("--true", "y_true", "The true label. An empty cell is unlabelled."),
     column("--pred", "y_pred", "The model's decision."),
     column("--score", "y_score", "The model's score."),
@@ -63,7 +63,7 @@ outcomes: Any = together(
     pos_label,
 )
 
-spelling: Any = together(
+spelling = together(
     click.option(
         "--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8."
     ),
@@ -77,7 +77,7 @@ spelling: Any = together(
     click.option("--sheet", metavar="NAME", help="Of an xlsx file."),
 )
 
-period: Any = together(
+period = together(
     click.option("--start", metavar="TIME", help="Predictions from this time on."),
     click.option("--end", metavar="TIME", help="Predictions before this time."),
     click.option("--last", metavar="7d", help="Predictions of this long before the end, or now."),

@@ -64,12 +64,18 @@ def as_csv(table: "pa.Table") -> str:
         risky = type(cell) is str and (
             cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r")
         )
-        return f"'{cell}" if risky else cell
+        cell = f"'{cell}" if risky else cell
+        return text.printable(cell) if on_terminal and type(cell) is str else cell
 
-    out = io.StringIO()
+    out, on_terminal = io.StringIO(), sys.stdout.isatty()
     rows = [table.column_names, *_plain_rows(table)]
     csv.writer(out, lineterminator="\n").writerows(map(defused, row) for row in rows)
     return out.getvalue().removesuffix("\n")
+
+
+def write(table: "pa.Table", style: str) -> None:
+    """As "csv" or "json". Without `color`, click would strip escape codes out of the data."""
+    click.echo(as_json(table) if style == "json" else as_csv(table), color=True)
 
 
 def _interval(row: dict[str, Any], name: str) -> str:

@@ -30,7 +30,7 @@ def metrics(store: str, style: str, **choices: Any) -> None:
     if style == "table":
         click.echo(output.metrics_table(table, choices["rolling"]))
     else:
-        click.echo(output.as_json(table) if style == "json" else output.as_csv(table))
+        output.write(table, style)
     note_unmatched(timeline)
 
 

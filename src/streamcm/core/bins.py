@@ -23,7 +23,8 @@ class Bins:
         self.low, self.high = (0.0, 1.0) if is_default else (-math.inf, math.inf)
         # Edges and scores go to slots by the same monotone arithmetic, so rounding cannot put
         # them out of order. Only edges in a score's own slot are left to compare with it.
-        self._scale = _SLOTS / (float(edges[-1] - edges[0]) or 1.0)
+        self._reach = np.clip(edges[[0, -1]], -1e300, 1e300).tolist()
+        self._scale = _SLOTS / max(self._reach[1] - self._reach[0], 1e-300)
         slots = self._slots(edges)
         self._below = np.searchsorted(slots, np.arange(_SLOTS + 1))
         self._crowding = int(np.bincount(slots).max())
@@ -78,7 +79,7 @@ class Bins:
 
     def _slots(self, scores: Array) -> Array:
         if not self.is_default:
-            scores = np.clip(scores, self.edges[0], self.edges[-1]) - self.edges[0]
+            scores = np.clip(scores, *self._reach) - self._reach[0]
         return (scores * self._scale).astype(np.intp)
 
     def first_alert(self, threshold: float) -> int:

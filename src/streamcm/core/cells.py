@@ -82,7 +82,8 @@ class Cells:
         sums = {name: self.columns.get(name) for name in SUMS if name in self or name == "n"}
         index, size, split = kernel.combine(chosen)
         if if_cheap and not kernel.is_dense(size, len(index)):
-            return Cells(split(index)).replace(sums)
+            # Copies, as a sum may still be the user's own array.
+            return Cells(split(index) | {k: v.copy() for k, v in sums.items() if v is not None})
         cells, totals = kernel.sum_by(index, size, sums)
         return Cells({**split(cells), **totals})
 

@@ -118,7 +118,7 @@ def as_text(value: Any, name: str) -> str | None:
             raise RowError(name, None, value, "which is not valid Unicode") from None
         if size > limits.TEXT_BYTES:
             raise RowError(name, None, value, f"which is over {limits.TEXT_BYTES:,} bytes long")
-    return value
+    return str(value)
 
 
 def _plain(value: Any, name: str) -> Any:
@@ -158,7 +158,7 @@ class TextBook(Codebook):
         """The codes of a column that streamcm wrote. What was stored is never refused."""
         table = np.array([*map(self.add, column.dictionary.to_pylist()), 0], np.int32)
         indices = column.indices
-        return table.take((indices.fill_null(-1) if indices.null_count else indices).to_numpy())
+        return table.take(np.asarray(indices.fill_null(-1) if indices.null_count else indices))
 
     def ranks(self) -> Array:
         """Each code's place in sorted order, with null last."""

@@ -147,7 +147,9 @@ def delta_interval(
         for classes in np.array_split(np.arange(len(w)), len(w) // 64 + 1):
             moved = np.tile(np.array(counts[:3])[:, None], (1, len(classes), 1))
             moved[part, np.arange(len(classes)), classes] += step
-            after = Counts.from_total(*moved, total=total + (step / 2 if part else step))
+            after = Counts.from_total(
+                moved[0], moved[1], moved[2], total + step / (2 if part else 1)
+            )
             slopes[part, classes] = (metric(after) - value) / step
     slope = slopes[2][:, None] + slopes[1]
     np.fill_diagonal(slope, slopes[0])

@@ -40,7 +40,7 @@ class Span:
             month = days.astype("M8[D]").astype("M8[M]").view(np.int64)
             return (month - month % self.months).astype("M8[M]").astype("M8[D]").view(np.int64)
         origin = _MONDAY if self.length % (7 * DAY) == 0 else 0
-        return days - (days - origin) % (self.length // DAY)
+        return np.asarray(days - (days - origin) % (self.length // DAY))
 
     def shift(self, days: Array, by: int) -> Array:
         """The first days of periods, moved by a number of these spans."""

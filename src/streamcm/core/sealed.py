@@ -166,7 +166,7 @@ class Sealed:
         # never touched, so they take no memory.
         data = np.empty(group.stop, np.uint8)
         self.blob.read(group.start, data[group.start :].data)
-        if zlib.crc32(data[group.start :]) != group.crc:
+        if zlib.crc32(data[group.start :].data) != group.crc:
             raise self.damaged(f"row group {index} does not match its checksum")
         file = pq.ParquetFile(
             pa.BufferReader(pa.py_buffer(data)),
@@ -211,6 +211,10 @@ def publish(path: Path, fill: Write, *, overwrite: bool) -> None:
             (os.replace if overwrite else os.link)(draft, path)
         finally:  # also if the name is taken: its writer may have died before this step
             sync_folder(path.parent)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()

@@ -71,7 +71,7 @@ class ConfusionMatrix(Readable):
         """Keep the tp, fp, fn and tn cells of a two-class matrix at hand."""
         self._binary: list[Cell] | None = None
         positive, labels = self.pos_label, self._book.values
-        if len(labels) == 2 and positive in labels:
+        if len(labels) == 2 and positive is not None and positive in labels:
             both = (positive, labels[labels[0] == positive])
             self._binary = [self._tally.cell(t, p) for p in both for t in both]
 

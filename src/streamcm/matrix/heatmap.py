@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -36,7 +37,9 @@ def heatmap(
     ticks = range(0, len(labels), len(labels) // (SHOWN + 1) + 1)
     names = [textwrap.fill(text.printable(labels[i])[:60], 20) for i in ticks]
     slanted = len(ticks) > 2 and max(map(len, names)) > 5
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    )
     ax.set_xticks(ticks, names, parse_math=False, **slant)
     ax.set_yticks(ticks, names, parse_math=False)
     down, across = axis_names(rows)

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import logging
+import math
 import os
 import sys
 import threading
@@ -110,7 +111,9 @@ class Monitor(Intake):
         self._outbox = Outbox(self.store, Journal(t._layout, self._books))
         self._counting = threading.Lock()  # over `_counts` and `_journal`; never held during I/O
         self._flushing = threading.RLock()
-        self._stop, self._thread = threading.Event(), None
+        self._stop = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._flush_began = math.inf
         self._failures = self._lost = self._handed_over = 0
         self._last_error: str | None = None
         self._last_flush: int | None = None
@@ -128,7 +131,7 @@ class Monitor(Intake):
         self._start()
         if self._counting.acquire(blocking=False):
             try:
-                if max(map(len, (self._rows, self._logged, self._labels))) >= self._room:
+                if max(len(self._rows), len(self._logged), len(self._labels)) >= self._room:
                     self._count_waiting()
             finally:
                 self._counting.release()
@@ -161,15 +164,11 @@ class Monitor(Intake):
     def _hold(self, logs: list[Log]) -> None:
         for log in logs:
             held = self._journal.in_memory + self._outbox.journal.in_memory
-            if held >= LOGGED_ROWS and (self._failures or self._is_stuck()):
+            is_down = self._failures or clock.monotonic() - self._flush_began > 60
+            if held >= LOGGED_ROWS and is_down:
                 self._lost += len(log.rows)
             else:
                 self._journal.add(log)
-
-    def _is_stuck(self) -> bool:
-        return clock.monotonic() - self._flush_began > 60
-
-    _flush_began = float("inf")
 
     def update_many(
         self,
@@ -256,7 +255,7 @@ class Monitor(Intake):
                 self._failures, self._last_flush = 0, times.now()
             except Exception as error:  # whatever it is, the thread has to live to try again
                 self._note_failure(error)
-            self._flush_began = float("inf")
+            self._flush_began = math.inf
             self._handed_over -= sum(counts.n for counts in written)
             for counts, listener in ((c, f) for c in written for f in self._listeners):
                 try:
@@ -274,7 +273,7 @@ class Monitor(Intake):
     def health(self) -> Health:
         """Whether rows are reaching the store. Asking does no I/O."""
         with self._counting:
-            waiting = sum(map(len, (self._rows, self._logged, self._labels))) + self._counts.n
+            waiting = len(self._rows) + len(self._logged) + len(self._labels) + self._counts.n
             logged = self._journal.size + self._outbox.journal.size
         last_flush = None if self._last_flush is None else times.to_datetime(self._last_flush)
         unwritten = waiting + logged + self._handed_over

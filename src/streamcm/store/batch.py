@@ -8,6 +8,7 @@ from streamcm.core import times
 from streamcm.core.cells import Cells, Pile
 from streamcm.core.codebook import TextBook
 from streamcm.core.sealed import Json, Write
+from streamcm.store.view import newest
 from streamcm.timeline import tables
 from streamcm.timeline.layout import Layout, recoding
 from streamcm.timeline.timeline import Timeline
@@ -43,7 +44,7 @@ class Batch:
     def add_timeline(self, part: int, timeline: Timeline) -> None:
         recode = self.recoder(timeline)
         self.add(part, *(map(recode, p.chunks()) for p in (timeline._decisions, timeline._scores)))
-        self.thresholds |= thresholds(timeline)
+        self.thresholds = newest([self.thresholds, thresholds(timeline)])
 
     def writer(self, keys: dict[int, str], entries: dict[str, Json]) -> Write:
         """What writes the parts in `keys`."""
@@ -63,12 +64,19 @@ class Batch:
             books,
             keyed(self.decisions.sums()),
             keyed(self.scores.chunks()),
-            **footer,
+            footer,
         )
 
 
 def thresholds(timeline: Timeline) -> Json:
-    """What a later writer that leaves out its model or threshold will be given."""
-    if timeline.threshold is None and timeline.model is None and not timeline._decisions:
+    """What a later writer that leaves out its model or threshold will be given.
+
+    That of the newest counts prevails, so a backfill does not bring an old threshold back.
+    """
+    now = times.now()
+    if timeline.models:
+        newest = tables.latest(timeline._cells(), timeline._layout.step) or now
+        return {model or "": [[newest, now], timeline.threshold] for model in timeline.models}
+    if timeline.threshold is None and timeline.model is None:
         return {}
-    return {timeline.model or "": [times.now(), timeline.threshold]}
+    return {timeline.model or "": [[now, now], timeline.threshold]}

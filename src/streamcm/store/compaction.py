@@ -145,7 +145,7 @@ class _Compaction:
         sums = self.decisions.sums(), self.scores.sums()
         view.backend.create(
             f"{COMPACTED}/{self.number}.parquet",
-            lambda file: tables.write(file, view.layout, self.books, *sums, **footer),
+            lambda file: tables.write(file, view.layout, self.books, *sums, footer),
         )
 
     def _add(self, cells: tuple[Cells, Cells], owner: str | None) -> None:

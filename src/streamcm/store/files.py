@@ -68,17 +68,17 @@ def admit(
                 "in place of the earlier content, or --append to count both"
             )
         if replace:
-            entries |= {
-                key: entry | {"digest": None}
-                for key, entry in overlaps.items()
-                if key not in entries
-            }
-        about = {"name": file.name, "path": file.path, "first": file.first, "last": file.last}
+            for key in overlaps.keys() - taken.keys():
+                entries[key] = overlaps[key] | {
+                    "digest": None,
+                    "revision": overlaps[key]["revision"] + 1,
+                }
+        about = {name: getattr(file, name) for name in ("name", "path", "first", "last", "models")}
         taken[file.key] = file.part
         entries[file.key] = {
             "digest": file.digest,
-            "history": [],
-            "file": about | {"models": file.models},
+            "revision": old["revision"] + 1 if old else 1,
+            "file": about,
         }
         replaced = replace and (overlaps or old)
         file.outcome = (

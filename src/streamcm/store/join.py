@@ -51,7 +51,7 @@ class Join:
     def unmatched(self) -> Array:
         """The latest label of each id that has no prediction."""
         alone = self.labels[~np.isin(self.id[self.labels], self.id[self.predictions], kind="table")]
-        return alone[run_starts(self.id[alone][::-1])[::-1]]
+        return np.asarray(alone[run_starts(self.id[alone][::-1])[::-1]])
 
     def cells(self) -> Iterator[tuple[Cells, Cells]]:
         """The decision cells and the score cells of these rows."""

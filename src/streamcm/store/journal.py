@@ -26,10 +26,11 @@ _IN_MEMORY = 1_000_000  # rows
 def predictions(rows: Cells, ids: pa.Array) -> list[Log]:
     """From the coded rows of an Intake. A row that has its truth is a label too."""
     truth, label_time = rows["truth"], rows["label_time"] if "label_time" in rows else rows["time"]
-    changes = {
+    changes: dict[str, Array | None] = {
         "truth": np.where(rows["hidden"], HIDDEN, SILENT).astype(np.int16),
         "bin": rows["bin"] if "bin" in rows else np.full(len(rows), NO_SCORE, np.int32),
-        **dict.fromkeys(["hidden", "label_time"]),
+        "hidden": None,
+        "label_time": None,
     }
     logs = [Log(rows.replace(changes | hashed(ids)), ids)]
     if len(known := np.flatnonzero(truth >= 0)):
@@ -39,7 +40,7 @@ def predictions(rows: Cells, ids: pa.Array) -> list[Log]:
 
 
 def labels(ids: pa.Array, truth: Array, time: Array) -> Log:
-    fixed = {
+    fixed: dict[str, Array] = {
         "pred": np.full(len(ids), LABEL, np.int16),
         "bin": np.full(len(ids), NO_SCORE, np.int32),
     }

@@ -21,7 +21,7 @@ from streamcm.store.digest import digest, fingerprint, same
 from streamcm.store.files import Counted, admit
 from streamcm.store.join import Logs
 from streamcm.store.journal import Journal
-from streamcm.store.view import JOINED, OURS, View, consistently, includes, united
+from streamcm.store.view import JOINED, OURS, View, consistently, includes, newest, united
 from streamcm.timeline import tables
 from streamcm.timeline.layout import Layout, recoding
 from streamcm.timeline.timeline import Timeline
@@ -58,6 +58,7 @@ class _Merger:
         self.offers: list[tuple[str, str, Json, int]] = []  # source, key, entry and part
         self.changed: dict[str, bool] = {}
         self.notes: list[str] = []
+        self.needs_settings = False  # logged predictions mean nothing without them
 
     def _batch(self, layout: Layout, name: str) -> Batch:
         if self.batch is None:
@@ -130,11 +131,9 @@ class _Merger:
             self.journal.add_run(run)
         if logs and view.settings:
             self.needs_settings = True
-        batch.thresholds |= view.thresholds
+        batch.thresholds = newest([batch.thresholds, view.thresholds])
         self.offers += [(url, key, entry, parts[key]) for key, entry in entries.items()]
         self.changed[url] = False
-
-    needs_settings = False
 
     def _plan(self, view: View) -> tuple[dict[int, str], dict[str, Json]]:
         keys, entries = admit(self.files, view.entries, self.replace, self.append)
@@ -158,11 +157,11 @@ class _Merger:
                 return False
             if not includes(entry["streams"], old["streams"]):
                 raise InputError(
-                    f"{url} and a store merged before are copies that were written to apart"
+                    f"{url} is a copy of a store merged here, and both were written to since"
                 )
             return True
-        if "file" in entry:  # the same rows: only their retirement is news
-            return entry["digest"] is None and old["digest"] is not None
+        if "file" in entry:  # the same rows, which may have been retired or counted afresh
+            return bool(entry["revision"] > old["revision"])
         if same(entry["digest"], old["digest"]):
             return False
         if len(entry["history"]) >= len(old["history"]) and any(

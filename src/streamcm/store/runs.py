@@ -71,7 +71,7 @@ def write(
             records[name] = log.rows[name]
         blocks = np.empty(-(-len(records) // _BLOCK), _INDEX)
         blocks["first"] = records["h1"][::_BLOCK]
-        data, size = records.view(np.uint8), _BLOCK * record.itemsize
+        data, size = records.view(np.uint8).data, _BLOCK * record.itemsize
         blocks["crc"] = [zlib.crc32(data[at : at + size]) for at in range(0, len(data), size)]
         index.extend(blocks.tobytes())
         heard = int(time.max(where=time <= clock, initial=heard))

@@ -6,17 +6,16 @@ import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streamcm.core import sealed, times
-from streamcm.core.cells import Cells, Pile
-from streamcm.core.codebook import TextBook, label_array
 from streamcm.core.sealed import Json
 from streamcm.errors import InputError, StoreError
-from streamcm.store import compaction, runs, settings
+from streamcm.store import compaction, reading, runs, settings
 from streamcm.store.backend import Folder, connect
 from streamcm.store.batch import Batch, thresholds
 from streamcm.store.digest import digest, fingerprint, same
@@ -27,6 +26,7 @@ from streamcm.timeline import tables
 from streamcm.timeline.layout import Layout
 from streamcm.timeline.timeline import Timeline
 
+T = TypeVar("T")
 logger = logging.getLogger("streamcm")
 
 # What to commit, given a view: the key of each part of a batch, and the entries of those keys.
@@ -42,7 +42,7 @@ class Store:
 
     def __init__(self, location: "str | os.PathLike[str] | Store", **options: Any) -> None:
         if isinstance(location, Store):
-            location, options = location.url, location._options
+            options, location = location._options, location.url
         self._backend = connect(location, options)
         self.url: str = (
             str(self._backend.root) if isinstance(self._backend, Folder) else str(location)
@@ -154,9 +154,7 @@ class Store:
         with contextlib.suppress(FileExistsError):
             self._backend.create(
                 f"{COUNTS}/s-{writer}-{number}.parquet",
-                lambda file: tables.write(
-                    file, timeline._layout, timeline._books, *cells, **footer
-                ),
+                lambda file: tables.write(file, timeline._layout, timeline._books, *cells, footer),
             )
 
     def _commit(self, batch: Batch, plan: Plan) -> bool:
@@ -223,8 +221,8 @@ class Store:
         except OSError as error:
             logger.warning("%s could not be compacted: %s", self._backend.url, error)
 
-    def _viewed(self, read: Callable[[View], Any]) -> Any:
-        def checked(view: View) -> Any:
+    def _viewed(self, read: Callable[[View], T]) -> T:
+        def checked(view: View) -> T:
             backend = self._backend
             is_blank = (
                 isinstance(backend, Folder) and backend.root.is_dir() and not backend.list("")
@@ -237,8 +235,7 @@ class Store:
 
     def read(self, start: Any = None, end: Any = None) -> Timeline:
         """The totals of the predictions in [start, end). Score bins load when they are needed."""
-        timeline: Timeline = self._viewed(lambda view: _read(view, start, end))
-        return timeline
+        return self._viewed(lambda view: reading.totals(view, start, end))
 
     def compact(self) -> None:
         """Sum everything into one file. Writers compact unasked, so this is never required."""
@@ -263,17 +260,17 @@ class Store:
         def logged(view: View) -> int:
             return sum(run.size for run in Logs(view, layout, layout.new_books()).all)
 
-        rows: int = self._viewed(logged)
+        rows = self._viewed(logged)
         if rows:
             compaction.compact(self._backend, whole=True, prune=min(limits) * layout.step)
-        return max(rows - int(self._viewed(logged)), 0)
+        return max(rows - self._viewed(logged), 0)
 
     def unmatched(self, limit: int | None = None) -> pa.Table:
         """The `id`, `y_true` and `time` of labels that have no prediction."""
 
         def find(view: View) -> pa.Table:
             logs = Logs(view, view.layout, view.layout.new_books())
-            return _unmatched(logs, runs.merged(logs.all, True), [], view.layout, limit)
+            return reading.unmatched(logs, runs.merged(logs.all, True), [], view.layout, limit)
 
         return self._viewed(find)
 
@@ -286,16 +283,14 @@ class Store:
             for _ in logs.changes():
                 pass
             parts = journal.scan(True) if journal and logs.unmatched else iter(())
-            return logs.unmatched, _unmatched(logs, parts, logs.all, layout, 3)["id"].to_pylist()
+            return logs.unmatched, reading.unmatched(logs, parts, logs.all, layout, 3)[
+                "id"
+            ].to_pylist()
 
         return consistently(self._backend, find)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the totals as one tidy Parquet file: the table of `Timeline.to_arrow`."""
-        from pathlib import Path
-
-        import pyarrow.parquet as pq
-
         table = self.read().to_arrow()
         write = functools.partial(pq.write_table, table, write_page_checksum=True)
         sealed.publish(Path(path), write, overwrite=True)
@@ -312,62 +307,3 @@ class Store:
 
         opened = [s if isinstance(s, Store) or os.path.isfile(s) else Store(s) for s in sources]
         return merge(self, opened, replace, append, skip_damaged)
-
-
-def _read(view: View, start: Any, end: Any) -> Timeline:
-    layout = view.layout
-    first = -(2**62) if start is None else layout.boundary(start, "start")
-    stop = 2**62 if end is None else layout.boundary(end, "end")
-    used = {threshold for _, threshold in view.thresholds.values()} - {None}
-    timeline = Timeline._of(layout, used.pop() if len(used) == 1 else None)
-    books = timeline._books | {"owner": TextBook()}
-
-    def ranged(cells: Cells) -> Cells:
-        if start is None and end is None:
-            return cells
-        return cells.where((cells["window"] >= first) & (cells["window"] < stop))
-
-    def scores(read: Callable[[str], Iterator[Cells]]) -> Iterator[Cells]:
-        try:
-            yield from map(ranged, read(tables.SCORES))
-        except FileNotFoundError as error:
-            raise StoreError(
-                f"{error.filename} has been compacted since: read the store again"
-            ) from None
-
-    for file in sorted(view.files.values(), key=lambda file: file.footer["windows"] or []):
-        timeline._hear(file.footer["latest"])
-        windows = file.footer["windows"]
-        if windows and windows[0] < stop and windows[1] >= first:
-            read = view.reader(file, books, owners=False)
-            for cells in read(tables.DECISIONS):
-                timeline._decisions.add(ranged(cells))
-            if any(group.section == tables.SCORES for group in file.groups):
-                timeline._scores.add_source(functools.partial(scores, read))
-    timeline._hear(view.head.heard)
-    timeline.unmatched_labels = view.head.unmatched
-    if view.new_logs:
-        logs, joined = Logs(view, layout, books), Pile(spill=True)
-        for decisions, score_cells in logs.changes():
-            timeline._decisions.add(ranged(decisions))
-            joined.add(ranged(score_cells))
-        if joined:
-            timeline._scores.add_source(joined.chunks)
-        timeline._hear(logs.heard)
-        timeline.unmatched_labels = logs.unmatched
-    return timeline
-
-
-def _unmatched(
-    logs: Logs, parts: Iterator[runs.Log], others: list[runs.Run], layout: Layout, limit: int | None
-) -> pa.Table:
-    found = [runs.Log(Cells({}), pa.array([], pa.string()))]
-    for log, known in logs.beside(parts, others):
-        rows = logs.join(known, log.rows).unmatched() - len(known)
-        found.append(log.take(rows[rows >= 0]))
-        if limit is not None and sum(len(log.rows) for log in found) >= limit:
-            break
-    rows, ids = runs.Log.concat(found)
-    truth = label_array(layout.labels).take(rows["truth"])
-    time = pa.array(rows["time"].astype(np.int64), times.TIMESTAMP)
-    return pa.table({"id": ids, "y_true": truth, "time": time})[:limit]

@@ -102,7 +102,7 @@ class View:
                 raise
             self._skipped.append(settings.NAME)
             footers = [file.footer["settings"] for file in self.files.values()]
-            return settings.Settings("recovered", Layout.of(**footers[0]))
+            return settings.Settings(self.backend.url, Layout.of(**footers[0]))
         return found
 
     @property
@@ -145,13 +145,7 @@ class View:
 
     @property
     def thresholds(self) -> Json:
-        """The latest [time, threshold] of each model. The unnamed one is ""."""
-        found: Json = {}
-        for file in self.files.values():
-            for model, used in file.footer["thresholds"].items():
-                if model not in found or used[0] > found[model][0]:
-                    found[model] = used
-        return found
+        return newest(file.footer["thresholds"] for file in self.files.values())
 
     def reader(self, file: Sealed, books: Books, owners: bool) -> Callable[[str], Iterator[Cells]]:
         """What reads the cells of a section that still count. `books` has one for `owner`."""
@@ -179,6 +173,12 @@ def consistently(backend: Backend, read: Callable[[View], T]) -> T:
             if lost.count(error.filename) == 2:
                 raise StoreError(f"{error.filename} is missing from the store") from None
             lost.append(error.filename)
+
+
+def newest(many: Iterable[Json]) -> Json:
+    """The prevailing [recency, threshold] of each model. The unnamed model is ""."""
+    used = itertools.chain.from_iterable(thresholds.items() for thresholds in many)
+    return dict(sorted(used, key=lambda item: item[1][0]))
 
 
 def includes(streams: Streams, others: Streams) -> bool:

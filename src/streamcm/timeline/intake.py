@@ -90,7 +90,7 @@ class Intake:
     ) -> None:
         """Count one row. The arguments are those of `update_many`, as single values."""
         try:
-            values, size = self._pick(segment), segment and len(segment)
+            values, size = self._pick(segment), len(segment) if segment else 0
             head = self._heads[y_true, y_pred, y_score is None, values, size, model, observable]
         except (KeyError, TypeError, ValueError):
             head = self._head(y_true, y_pred, y_score is None, segment, model, observable)
@@ -147,8 +147,8 @@ class Intake:
         ):
             if len(self._heads) > 100_000:
                 self._heads.clear()
-            picked, size = self._pick(segment), segment and len(segment)
-            self._heads[y_true, y_pred, unscored, picked, size or None, model, observable] = head
+            picked, size = self._pick(segment), len(segment) if segment else 0
+            self._heads[y_true, y_pred, unscored, picked, size, model, observable] = head
         return head
 
     def _check_decision(self, has_prediction: bool, has_score: bool) -> None:
@@ -168,7 +168,7 @@ class Intake:
             raise InputError(f"segment is a {type(segment).__name__}; expected a dict for by={by}")
         if set(segment or ()) != set(by):
             raise InputError(f"segment has the keys {list(segment or ())}, but by is {list(by)}")
-        return {f"segment[{name!r}]": segment[name] for name in by}
+        return {f"segment[{name!r}]": segment[name] for name in by} if segment else {}
 
     def _unpacked(self, packed: list[bytes]) -> Cells:
         """Rows from `update`, as `_encoder` would give them."""

@@ -66,9 +66,8 @@ def metrics(
         end = np.minimum(end, selection.end * layout.step)
     late: dict[str, Any] = {}
     if is_late:
-        if layout.matures is None:
-            final = sums["unlabelled"] == 0
-        else:
+        final = sums["unlabelled"] == 0
+        if layout.matures is not None:
             final = end + layout.matures <= selection.reached
         late["status"] = pa.array(["provisional", "final"]).take(final.astype(np.int8))
         if outlook is not None:
@@ -179,7 +178,7 @@ def _rolled(rows: Columns, sums: Columns, spans: periods.Periods) -> tuple[Colum
         # the bulk of each value is summed exactly, as a whole number.
         unit = 2.0 ** (np.ceil(np.log2(np.abs(values).sum() + 1e-30)) - 61)
         whole = np.rint(values / unit)
-        return between(whole.astype(np.int64)) * unit + between(values - whole * unit)
+        return np.asarray(between(whole.astype(np.int64)) * unit + between(values - whole * unit))
 
     found = {"period": period[back]} | {key: codes[group[last]] for key, codes in groups.items()}
     return found, {name: trailing(values) for name, values in sums.items()}

@@ -1,7 +1,7 @@
 """A Timeline's cells as Parquet row groups, and back. docs/format.md has the columns."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -87,7 +87,7 @@ def write(
     books: Books,
     decisions: Iterable[Cells],
     scores: Iterable[Cells],
-    **footer: Any,
+    footer: "Json",
 ) -> None:
     from streamcm.core import sealed
 

@@ -121,7 +121,7 @@ class Timeline(Intake, Accumulator):
         """The rows counted, with or without a label."""
         return int(self._cells()["n"].sum())
 
-    def _nanoseconds(self) -> NoReturn:  # type: ignore[override]
+    def _nanoseconds(self) -> NoReturn:
         raise InputError("time is missing: a Timeline counts each row by its own time")
 
     def _full(self) -> None:
@@ -385,8 +385,10 @@ class Timeline(Intake, Accumulator):
             "unmatched": self.unmatched_labels,
             "id": os.urandom(12).hex(),
         }
-        cells = self._decisions.sums(), self._scores.chunks()
-        tables.write(file, self._layout, self._books, *cells, defaults=about, **marks)
+        decisions, scores = self._decisions.sums(), self._scores.chunks()
+        tables.write(
+            file, self._layout, self._books, decisions, scores, {"defaults": about, **marks}
+        )
 
     @classmethod
     def _read(cls, file: "Sealed") -> Self:

@@ -1,0 +1,1 @@
+"""Measurements beside peers, on simulated data. `python -m benchmarks` runs them."""

@@ -1,0 +1,78 @@
+"""From a view of a store to a Timeline, with the logs that are not compacted yet joined in."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.core import times
+from streamcm.core.cells import Cells, Pile
+from streamcm.core.codebook import TextBook, label_array
+from streamcm.errors import StoreError
+from streamcm.store import runs
+from streamcm.store.join import Logs
+from streamcm.store.view import View
+from streamcm.timeline import tables
+from streamcm.timeline.layout import Layout
+from streamcm.timeline.timeline import Timeline
+
+
+def totals(view: View, start: Any, end: Any) -> Timeline:
+    layout = view.layout
+    first = -(2**62) if start is None else layout.boundary(start, "start")
+    stop = 2**62 if end is None else layout.boundary(end, "end")
+    used = {threshold for _, threshold in view.thresholds.values()} - {None}
+    timeline = Timeline._of(layout, used.pop() if len(used) == 1 else None)
+    books = timeline._books | {"owner": TextBook()}
+
+    def ranged(cells: Cells) -> Cells:
+        if start is None and end is None:
+            return cells
+        return cells.where((cells["window"] >= first) & (cells["window"] < stop))
+
+    def scores(read: Callable[[str], Iterator[Cells]]) -> Iterator[Cells]:
+        try:
+            yield from map(ranged, read(tables.SCORES))
+        except FileNotFoundError as error:
+            raise StoreError(
+                f"{error.filename} has been compacted since: read the store again"
+            ) from None
+
+    for file in sorted(view.files.values(), key=lambda file: file.footer["windows"] or []):
+        timeline._hear(file.footer["latest"])
+        windows = file.footer["windows"]
+        if windows and windows[0] < stop and windows[1] >= first:
+            read = view.reader(file, books, owners=False)
+            for cells in read(tables.DECISIONS):
+                timeline._decisions.add(ranged(cells))
+            if any(group.section == tables.SCORES for group in file.groups):
+                timeline._scores.add_source(functools.partial(scores, read))
+    timeline._hear(view.head.heard)
+    timeline.unmatched_labels = view.head.unmatched
+    if view.new_logs:
+        logs, joined = Logs(view, layout, books), Pile(spill=True)
+        for decisions, score_cells in logs.changes():
+            timeline._decisions.add(ranged(decisions))
+            joined.add(ranged(score_cells))
+        if joined:
+            timeline._scores.add_source(joined.chunks)
+        timeline._hear(logs.heard)
+        timeline.unmatched_labels = logs.unmatched
+    return timeline
+
+
+def unmatched(
+    logs: Logs, parts: Iterator[runs.Log], others: list[runs.Run], layout: Layout, limit: int | None
+) -> pa.Table:
+    found = [runs.Log(Cells({}), pa.array([], pa.string()))]
+    for log, known in logs.beside(parts, others):
+        rows = logs.join(known, log.rows).unmatched() - len(known)
+        found.append(log.take(rows[rows >= 0]))
+        if limit is not None and sum(len(log.rows) for log in found) >= limit:
+            break
+    labels, ids = runs.Log.concat(found)
+    truth = label_array(layout.labels).take(labels["truth"])
+    time = pa.array(labels["time"].astype(np.int64), times.TIMESTAMP)
+    return pa.table({"id": ids, "y_true": truth, "time": time})[:limit]
