@@ -13,7 +13,7 @@ from streamcm.cli.reading import note_unmatched
 
 _RULES = ("min_recall", "min_precision", "max_lag", "baseline", "false_alarms_per_year")
 
-_page: Any = options.together(
+_page = options.together(
     options.period,
     options.where,
     click.option("--model", metavar="NAME", help="Only this model."),
@@ -64,7 +64,10 @@ def serve(store: str, host: str, port: int, by: tuple[str, ...], **choices: Any)
 
     opened = streamcm.Store(store)
     try:
-        render(opened.read(), **choices)  # a bad option is refused now, not at each visit
+        # A bad option is refused now, not at each visit.
+        timeline = opened.read()
+        render(timeline, **choices)
+        timeline.metrics("all", by if timeline.n else ())
     except OSError as error:
         output.note(f"The store cannot be read yet: {error}")
     with Server(opened, host, port, by, choices) as server, contextlib.suppress(KeyboardInterrupt):

@@ -18,7 +18,7 @@ from streamcm.report.scope import Scope
 from streamcm.timeline.timeline import Timeline
 
 # These keep the page readable, and under 1 MB whatever the store holds.
-_MODELS_IN_FULL, _MODELS_LISTED, _CLASSES, _ALARMS = 3, 12, 25, 12
+_MODELS_IN_FULL, _MODELS_LISTED, _ALARMS = 3, 12, 12
 
 
 def write_report(timeline: Timeline, path: str | os.PathLike[str], **options: Any) -> None:
@@ -113,10 +113,7 @@ def _figures(scope: Scope, every: str, alarms: list[Any]) -> dict[str, Any]:
         "changes": sections.changes(scope, shown),
         "matrices": {model.name: sections.matrix(scope, model) for model in shown},
         "segments": {model.name: sections.segments(scope, model) for model in shown},
-        "classes": {
-            model.name: sections.worst([{"row": row} for row in model.rows], "recall", _CLASSES)
-            for model in shown
-        },
+        "classes": {model.name: sections.classes(model) for model in shown},
         "sliders": slider.sliders(scope, shown),
         "charts": pictures.charts(scope, every, names, sorted(marks)),
     }

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pyarrow as pa
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -23,25 +24,31 @@ _SETTINGS = threading.Lock()  # matplotlib's are global
 
 def charts(
     scope: Scope, every: str, models: Sequence[str | None], alarms: chart.Marks
-) -> dict[str, list[Markup]]:
-    """ "quality" is left out if nothing has a label."""
+) -> dict[str, Any]:
+    """Those that have something to show, and which ends of them are "partial" periods."""
     table = scope.metrics(every, scope.charted, model=list(models))
-    found = {"volume": _both("volume", functools.partial(_volume, table, scope.zone, alarms))}
+    starts, ends = (table[end].to_numpy().view(np.int64) for end in ("window_start", "window_end"))
+    if starts[0] == starts[-1]:
+        return {}
+    is_cut = {"first": starts[0] < scope.charted.start, "last": ends[-1] > scope.charted.end}
+    found = {
+        "partial": [end for end in is_cut if is_cut[end]],
+        "volume": _both("volume", functools.partial(_volume, table, scope, alarms)),
+    }
     if min(table[name].null_count for name in ("recall", "precision")) < len(table):
         draw = functools.partial(chart.over_time, table, scope.zone, alarms)
         found["quality"] = _both("quality", draw)
     return found
 
 
-def _volume(table: pa.Table, zone: Any, alarms: chart.Marks, *, width: float) -> Figure:
+def _volume(table: pa.Table, scope: Scope, alarms: chart.Marks, *, width: float) -> Figure:
     titles = {"n": "Predictions", "alert_rate": "Alert rate", "labelled": "Share with a label"}
-    if "label" in table.column_names[:4]:  # each class repeats its period's rows
-        labels = table["label"].to_numpy()
-        table = table.filter(pa.array(labels == labels[0]))
+    if (classes := len(scope.layout.labels)) > 2:  # each class repeats its period's rows
+        table = table.take(np.arange(0, len(table), classes))
         del titles["alert_rate"]
     n, unlabelled, presumed = (table[name].to_numpy() for name in ("n", "unlabelled", "presumed"))
     table = table.append_column("labelled", pa.array((n - unlabelled - presumed) / n))
-    figure = chart.panels(table, titles, zone, alarms, (width, 0.5 + 1.2 * len(titles)))
+    figure = chart.panels(table, titles, scope.zone, alarms, (width, 1.2 * len(titles)))
     for axes in figure.axes:
         axes.set_ylim(0, max(axes.dataLim.ymax, 0) * 1.15 or 1)
     return figure

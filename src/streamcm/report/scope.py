@@ -14,6 +14,7 @@ from streamcm.timeline.chart import belonging
 from streamcm.timeline.timeline import Timeline
 
 _POINTS = 400  # on a chart; more could be neither told apart nor kept under 1 MB
+_EVERY = {"3h": "1m", "36h": "1h", "5d": "6h", "100d": "1d"}  # by the longest span that each suits
 
 
 class Period(NamedTuple):
@@ -102,8 +103,7 @@ class Scope:
                     "choose longer periods, or a shorter report"
                 )
             return span.text
-        minute = 60 * times.SECOND
-        for longest, size in ((180 * minute, minute), (4 * DAY, 60 * minute), (100 * DAY, DAY)):
-            if length <= longest:
-                return times.spell(int(np.lcm(size, step)))
+        for longest, size in _EVERY.items():
+            if length <= times.duration(longest, "longest"):
+                return times.spell(int(np.lcm(times.duration(size, "size"), step)))
         return "1w" if length <= 1100 * DAY else "1mo" if length <= 11_000 * DAY else "1y"

@@ -10,10 +10,10 @@ import numpy as np
 from streamcm.alarms import Verdict, check
 from streamcm.core import times
 from streamcm.matrix.confusion import ConfusionMatrix
-from streamcm.report.estimates import Change, Estimate, Row, change
+from streamcm.report.estimates import Change, Estimate, Range, Row, change
 from streamcm.report.scope import Period, Scope
 
-_SEGMENTS, _MATRIX_CLASSES = 10, 10
+_SEGMENTS, _CLASSES, _MATRIX_CLASSES = 10, 25, 10  # the most that are shown
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +95,9 @@ def verdict(scope: Scope, is_closed: bool, rules: Mapping[str, Any]) -> Verdict:
 def alarms(scope: Scope, verdict: Verdict) -> list[Row]:
     """Those that touch the period: ongoing first, then whole models, then newest."""
     start = times.to_datetime(scope.period.start)
-    found = [a for a in verdict.alarms.to_pylist() if a["ongoing"] or a["ended_at"] > start]
-    return sorted(reversed(found), key=lambda a: (not a["ongoing"], a["segment_by"] is not None))
+    newest_first = reversed(verdict.alarms.to_pylist())
+    found = [a for a in newest_first if a["ongoing"] or a["ended_at"] > start]
+    return sorted(found, key=lambda a: (not a["ongoing"], a["segment_by"] is not None))
 
 
 def matrix(scope: Scope, model: Model) -> dict[str, Any] | None:
@@ -116,26 +117,48 @@ def matrix(scope: Scope, model: Model) -> dict[str, Any] | None:
     }
 
 
+def classes(model: Model) -> list[Row]:
+    ranked = [(found, row) for row in model.rows if (found := Estimate.of(row, "recall").seen)]
+    return [row for _, row in heapq.nsmallest(_CLASSES, ranked, lambda pair: pair[0].high)]
+
+
 def segments(scope: Scope, model: Model) -> dict[str, Any] | None:
     """The worst segments by recall and, if that leaves some out, by precision."""
-    rows = [
-        {"by": by, "value": row[by], "row": row}
-        for by in scope.layout.by
-        for row in scope.metrics(by=by, model=[model.name]).to_pylist()
-    ]
-    count = len(rows) // len(model.rows)
-    recall = worst(rows, "recall", _SEGMENTS)
-    precision = worst(rows, "precision", _SEGMENTS // 2) if len(recall) < len(rows) else []
-    if count <= len(scope.layout.by) or not (recall or precision):
+
+    def rows(confidence: float) -> list[Row]:
+        return [
+            row | {"segment_by": by}
+            for by in scope.layout.by
+            for row in scope.metrics(by=by, model=[model.name], confidence=confidence).to_pylist()
+        ]
+
+    shown = rows(0.95)
+    count = len(shown) // len(model.rows)
+    if count <= len(scope.layout.by):
         return None
-    return {"count": count, "recall": recall, "precision": precision}
+    # Of 500 segments, a dozen fall under a 95% interval by chance. So many are ranked by
+    # intervals that hold for all of them at once.
+    are_many = len(shown) > _SEGMENTS
+    judged = rows(1 - 0.05 / len(shown)) if are_many else shown
+    found: dict[str, Any] = {"count": count}
+    for name, top in (("recall", _SEGMENTS), ("precision", _SEGMENTS // 2 * are_many)):
+        found[name] = [shown[at] for at in _worst(judged, model.rows, name, top)]
+    return found
 
 
-def worst(entries: Sequence[Row], name: str, top: int) -> list[Row]:
-    """Ranked by the best that the ratio could plausibly be, so noise puts nothing on top."""
-    ranked = []
-    for number, entry in enumerate(entries):
-        estimate = Estimate.of(entry["row"], name)
-        if found := estimate.settled or estimate.seen:
-            ranked.append((round(found.high, 9), round(found.value, 9), number))
-    return [entries[number] for *_, number in heapq.nsmallest(top, ranked)]
+def _worst(rows: Sequence[Row], wholes: Sequence[Row], name: str, top: int) -> list[int]:
+    """Positions, by the best that the ratio could plausibly be, so noise puts nothing on top.
+
+    That favours large segments, so any that do better than the whole model come last.
+    """
+
+    def fairest(row: Row) -> Range | None:
+        estimate = Estimate.of(row, name)
+        return estimate.settled or estimate.seen
+
+    ranked, usual = [], [fairest(row) for row in wholes]
+    for at, row in enumerate(rows):  # each segment has a row for each class, in the same order
+        if (found := fairest(row)) and (whole := usual[at % len(usual)]):
+            value, high = round(found.value, 9), round(found.high, 9)
+            ranked.append((value >= round(whole.value, 9), high, value, at))
+    return [at for *_, at in heapq.nsmallest(top, ranked)]

@@ -70,7 +70,7 @@ class Server(ThreadingHTTPServer):
             cause = "The cause is in the server's log."
             return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "Something went wrong", cause)
 
-    def _report(self, query: dict[str, str]) -> Reply:
+    def _report(self, query: dict[str, Any]) -> Reply:
         if unknown := query.keys() - _QUERY:
             raise InputError(f"{min(unknown)!r} is not an option: there are {', '.join(_QUERY)}")
         options = dict(self._options)

@@ -45,14 +45,22 @@ def _slider(bins: Cells, model: Model, scope: Scope) -> dict[str, Any]:
         _texts(edge, row, days, model.has_money)
         for edge, row in zip(edges[stops].tolist(), rows, strict=True)
     ]
-    # The store's threshold may have moved since, and a y_pred has none: go by the alerts.
-    start = min(
-        range(len(rows)),
-        key=lambda at: (round(abs(rows[at]["alerts"] - model.row["alerts"]), 3), len(texts[at][0])),
-    )
+
+    # The store's threshold may have moved since, and a y_pred has none: go by the alerts, and
+    # among equals take the roundest.
+    def distance(at: int) -> tuple[float, int, int]:
+        gap = round(abs(rows[at]["alerts"] - model.row["alerts"]), 3)
+        return gap, len(texts[at][0]), abs(at - len(rows) // 2)
+
+    start = min(range(len(rows)), key=distance)
     spaced = np.searchsorted(edges[stops], np.linspace(edges[0], edges[-1], 11)[1:-1].round(12))
-    printed = sorted({start, *np.minimum(spaced, len(stops) - 1).tolist()})
-    return {"stops": texts, "start": start, "printed": printed, "days": days, "lacking": 0}
+    return {
+        "stops": texts,
+        "start": start,
+        "printed": sorted({start, *np.minimum(spaced, len(stops) - 1).tolist()}),
+        "is_daily": model.active.length >= DAY,
+        "lacking": 0,
+    }
 
 
 def _metrics_at(bins: Cells, stops: Array, layout: Layout) -> list[Row]:

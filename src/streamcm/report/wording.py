@@ -37,7 +37,7 @@ def number(value: float) -> str:
 
 
 def rate(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+    return number(round(value, 1) if 1 <= value < 100 else value)
 
 
 def money(value: float) -> str:

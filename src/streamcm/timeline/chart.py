@@ -2,8 +2,9 @@
 
 import datetime as dt
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +19,18 @@ from streamcm.core.columns import Array
 from streamcm.core.times import DAY
 from streamcm.text import printable
 
-COLOURS = ("#1f5fa8", "#b8690f", "#1d8468", "#8552a3", "#59636e", "#b5487f")
+_COLOURS = ("#1f5fa8", "#b8690f", "#1d8468", "#8552a3", "#59636e", "#b5487f")
 _INK, _MUTED, _GRID, _SHADE, _ALARM = "#1c2430", "#5b6675", "#dfe3e9", "#f0f2f5", "#b42318"
 _DASHES = (0, (3, 1.4))
+_TITLE = 0.42  # inches above each panel
 
 Marks = Sequence[tuple[str, dt.datetime]]
+
+
+class _Line(NamedTuple):
+    name: str
+    colour: str
+    column: Callable[[str], Array]
 
 
 class _Chart(Figure):
@@ -40,8 +48,9 @@ def over_time(table: pa.Table, tz: Any = "UTC", alarms: Marks = (), *, width: fl
     a metric and a time. `width` is in inches.
     """
     titles = {"recall": "Recall", "precision": "Precision"}
-    figure = panels(table, titles, tz, alarms, (width, 4.6))
+    figure = panels(table, titles, tz, alarms, (width, 4.1))
     for axes in figure.axes:
+        axes.locator_params("y", nbins=6)
         low, high = axes.get_ylim() if axes.has_data() else (0, 1)
         room = max(0.2 - (high - low), 0) / 2  # so that a steady metric looks steady
         axes.set_ylim(max(low - room, 0) - 0.005, min(high + room, 1) + 0.005)
@@ -52,17 +61,17 @@ def panels(
     table: pa.Table, titles: Mapping[str, str], tz: Any, alarms: Marks, size: tuple[float, float]
 ) -> Figure:
     """A panel for each column in `titles`. All but `n` are proportions."""
-    figure = _Chart(size, layout="constrained")
+    figure = _Chart(size, layout="none")
     stack = figure.subplots(len(titles), sharex=True, squeeze=False)[:, 0]
     starts, ends = (table[end].to_numpy().view(np.int64) for end in ("window_start", "window_end"))
     shown = belonging(starts, ends, table["n"].to_numpy())
     table = table.filter(pa.array(shown))
-    series = list(_series(table))
+    lines, count = _lines(table)
     key: dict[str, Any] = {}
     for axes, (name, title) in zip(stack, titles.items(), strict=True):
         _dress(axes, title, name != "n")
-        for (_, rows), colour in zip(series, COLOURS, strict=False):
-            key |= _draw(axes, _columns(rows), name, colour, COLOURS[0 if len(series) < 2 else 4])
+        for line in lines:
+            key |= _draw(axes, line, name, len(lines))
         if "recall" in titles and "status" in table.column_names:
             key |= _shade(axes, table.filter(pa.array(table["status"].to_numpy() != "final")))
         for metric, time in alarms:
@@ -76,11 +85,12 @@ def panels(
         _time_axis(stack[-1], np.concatenate([*span, marks]), periods.zone(tz), size[0])
     else:
         stack[-1].set_xticks([])
-    names = [(name, Line2D([], [], c=c, lw=2)) for (name, _), c in zip(series, COLOURS)]  # noqa: B905
-    notes = [f"the {len(COLOURS)} largest of {len(series):,} lines"] * (len(series) > len(COLOURS))
-    notes += ["stray times are left out"] * (not shown.all())
-    blank = [(note, Patch(color="none")) for note in notes]
-    _legend(figure, names * (len(series) > 1) + list(key.items()) + blank, size[0])
+    if count > len(lines):
+        key[f"{len(lines)} largest of {count:,}"] = Patch(color="none")
+    if not shown.all():
+        key["stray times left out"] = Patch(color="none")
+    names = [(line.name, Line2D([], [], c=line.colour, lw=2)) for line in lines if count > 1]
+    _fit(figure, [*names, *key.items()])
     return figure
 
 
@@ -100,21 +110,23 @@ def belonging(starts: Array, ends: Array, rows: Array) -> Array:
     return np.asarray((starts >= starts[near].min()) & (ends <= ends[near].max()))
 
 
-def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    """The name and the rows of each line: in order if all can be drawn, else largest first."""
+def _lines(table: pa.Table) -> tuple[list[_Line], int]:
+    """The lines to draw, which are those with the most positives, and how many there are in all."""
     names = table.column_names
     keys = names[names.index("model") : names.index("n")]
-    positives = table["tp"].to_numpy() + table["fn"].to_numpy()
     numbered = table.select(keys).append_column("n", pa.array(np.arange(len(table))))
     groups = numbered.group_by(keys, use_threads=False).aggregate([("n", "list")])
+    found = groups.sort_by([(key, "ascending") for key in keys]).to_pylist()
+    if len(found) > len(_COLOURS):
+        positives = table["tp"].to_numpy() + table["fn"].to_numpy()
+        found.sort(key=lambda group: -positives[group["n_list"]].sum())
     telling = [key for key in keys if len(groups[key].unique()) > 1]
-    lines = groups.sort_by([(key, "ascending") for key in keys]).to_pylist()
-    if len(lines) > len(COLOURS):
-        lines.sort(key=lambda line: -positives[line["n_list"]].sum())
-    for number, line in enumerate(lines):
-        name = ", ".join("(none)" if line[k] is None else printable(line[k]) for k in telling)
-        rows = table.take(line["n_list"]) if number < len(COLOURS) else table[:0]
-        yield name if len(name) <= 24 else f"{name[:15]}…{name[-8:]}", rows
+    lines = []
+    for group, colour in zip(found, _COLOURS, strict=False):
+        name = ", ".join("(none)" if group[k] is None else printable(group[k]) for k in telling)
+        name = name if len(name) <= 18 else f"{name[:11]}…{name[-6:]}"
+        lines.append(_Line(name, colour, _columns(table.take(group["n_list"]))))
+    return lines, len(found)
 
 
 def _days(times: Any) -> Any:
@@ -137,19 +149,27 @@ def _columns(rows: pa.Table) -> Callable[[str], Array]:
     return column
 
 
-def _draw(
-    axes: Axes, column: Callable[[str], Array], name: str, colour: str, key_colour: str
-) -> dict[str, Any]:
-    """One line. Returns the entries that the legend needs for it."""
+def _draw(axes: Axes, line: _Line, name: str, among: int) -> dict[str, Any]:
+    """One of `among` lines in one panel. Returns the entries that the legend needs for it."""
+    _, colour, column = line
+    key_colour, band = colour if among == 1 else _MUTED, 0.15 if among < 3 else 0.07
     time, key = column("time"), dict[str, Any]()
 
-    def line(values: Array, low: Array, high: Array, **style: Any) -> None:
+    def trace(values: Array, low: Array, high: Array, band: float = band, **style: Any) -> None:
         is_known = np.pad(~np.isnan(values), 1)
         alone = is_known[1:-1] & ~is_known[:-2] & ~is_known[2:]
         dots = is_known[1:-1] if len(time) <= 31 else alone
-        axes.plot(time, values, c=colour, marker="o", ms=3, markevery=dots.tolist(), **style)
+        axes.plot(
+            time,
+            values,
+            c=colour,
+            marker="o",
+            ms=3 if among < 3 else 2,
+            markevery=dots.tolist(),
+            **style,
+        )
         if not np.isnan(low).all():
-            axes.fill_between(time, low, high, color=colour, alpha=0.15, lw=0)
+            axes.fill_between(time, low, high, color=colour, alpha=band, lw=0)
             axes.vlines(time[alone], low[alone], high[alone], color=colour, alpha=0.25, lw=6)
             key["95% interval"] = Patch(color=key_colour, alpha=0.2, lw=0)
 
@@ -159,13 +179,12 @@ def _draw(
     )
     is_open = (column("open") == 1) & ~np.isnan(expected[0])
     if not np.isnan(seen[0]).all():
-        line(*np.where(is_open, np.nan, seen), lw=1.7)
+        trace(*np.where(is_open, np.nan, seen), lw=1.7)
     if is_open.any():
         # Both lines grow out of the last final period.
         joined = is_open | np.append(is_open[1:], False) | np.append(False, is_open[:-1])
-        so_far, nothing = np.where(joined, seen[0], np.nan), np.full(len(time), np.nan)
-        line(so_far, nothing, nothing, lw=1, alpha=0.5)
-        line(*np.where(joined, np.where(is_open, expected, seen), np.nan), lw=1.9, ls=_DASHES)
+        trace(*np.where(joined, seen, np.nan), band / 2, lw=1, alpha=0.5)
+        trace(*np.where(joined, np.where(is_open, expected, seen), np.nan), lw=1.9, ls=_DASHES)
         key["labels so far"] = Line2D([], [], c=key_colour, lw=1, alpha=0.5)
         key["expected in the end"] = Line2D([], [], c=key_colour, lw=1.9, ls=_DASHES)
     return key
@@ -185,10 +204,11 @@ def _dress(axes: Axes, title: str, is_proportion: bool) -> None:
     axes.spines[["left", "right", "top"]].set_visible(False)
     axes.spines["bottom"].set_color(_GRID)
     axes.tick_params(length=0, pad=5, labelsize=9.5, labelcolor=_MUTED)
+    axes.tick_params("x", pad=8)
     axes.grid(axis="y", color=_GRID, lw=0.7)
     axes.set_axisbelow(True)
     axes.yaxis.set_major_locator(
-        ticker.MaxNLocator(4, steps=[1, 2, 5, 10], integer=not is_proportion)
+        ticker.MaxNLocator(3, steps=[1, 2, 5, 10], integer=not is_proportion)
     )
     axes.yaxis.set_major_formatter(
         (lambda y, _: f"{y * 100:.6g}%") if is_proportion else ticker.EngFormatter(sep="")
@@ -201,7 +221,7 @@ def _time_axis(axes: Axes, days: Array, zone: dt.tzinfo, width: float) -> None:
     locator.intervald[dates.DAILY] = [1, 2, 4, 7, 14, 21]
     locator.intervald[dates.MONTHLY] = [1, 2, 3, 4, 6]
 
-    def label(day: float, _: int) -> str:
+    def label(day: float, _: float) -> str:
         time = dates.num2date(day, zone)  # type: ignore[no-untyped-call]
         if time.time() != dt.time():
             return f"{time:%H:%M}"
@@ -214,13 +234,23 @@ def _time_axis(axes: Axes, days: Array, zone: dt.tzinfo, width: float) -> None:
     axes.xaxis.set_major_formatter(label)
 
 
-def _legend(figure: Figure, entries: list[tuple[str, Any]], width: float) -> None:
-    if entries:
-        names, handles = zip(*entries, strict=True)
-        legend = figure.legend(
+def _fit(figure: Figure, legend: list[tuple[str, Any]]) -> None:
+    """Add the legend and set the margins. A layout engine would double the time to draw."""
+    width, height = figure.get_size_inches()
+    columns = 2 if width < 6 else 5
+    below = 0.35 + 0.22 * math.ceil(len(legend) / columns)
+    height += below
+    figure.set_size_inches(width, height)
+    panel = (height - below) / len(figure.axes) - _TITLE
+    figure.subplots_adjust(
+        0.55 / width, below / height, 1 - 0.28 / width, 1 - 0.3 / height, hspace=_TITLE / panel
+    )
+    if legend:
+        names, handles = zip(*legend, strict=True)
+        drawn = figure.legend(
             handles, [f" {name}" for name in names],  # the space keeps a leading _ from hiding it
-            loc="outside lower center", ncols=5 if width > 6 else 2, frameon=False,
-            fontsize=9.5, labelcolor=_MUTED, handletextpad=0.4, columnspacing=1.4,
+            loc="lower center", ncols=columns, frameon=False, borderaxespad=0, fontsize=9.5,
+            labelcolor=_MUTED, handlelength=1.6, handletextpad=0.3, columnspacing=1.2,
         )  # fmt: skip
-        for text in legend.get_texts():
+        for text in drawn.get_texts():
             text.set_parse_math(False)
