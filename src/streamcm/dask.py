@@ -1,0 +1,50 @@
+"""Counts a Dask DataFrame where its partitions are."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from streamcm.errors import InputError, needs_extra
+from streamcm.partials import FAN_IN, A, Job, pack
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+
+def accumulate(ddf: dd.DataFrame, template: A, **columns: Any) -> A:
+    """What `template.update_many` would make of all the rows, as a new accumulator.
+
+    Parameters
+    ----------
+    template
+        An empty ConfusionMatrix, ScoreHistogram or Timeline.
+    **columns
+        The name of a column, or of the index, for each argument of `update_many`. A segment is
+        in the column of its own name, unless `segment={"country": "card_country"}` says otherwise.
+    """
+    with needs_extra("dask"):
+        import dask.dataframe as dd
+        import pandas as pd  # type: ignore[import-untyped]
+        from dask.base import compute
+        from dask.delayed import delayed
+
+    if not isinstance(ddf, dd.DataFrame):
+        kind = f"{type(ddf).__module__.partition('.')[0]}.{type(ddf).__name__}"
+        raise InputError(f"ddf is a {kind}; expected a Dask DataFrame")
+    job = Job.of(template, columns)
+    if ddf.index.name in job.columns and ddf.index.name not in ddf.columns:
+        ddf = ddf.reset_index()
+    job.check_columns(list(ddf.columns))
+
+    def count(partition: pd.DataFrame) -> pd.Series:
+        return pd.Series([pack(job.count([partition]))], dtype=object)
+
+    def add(*partials: pd.Series) -> pd.Series:
+        return pd.Series([pack(job.total(partial.item() for partial in partials))], dtype=object)
+
+    # Unlike a delayed call, map_partitions is fused with the read, so rows never change workers.
+    level = ddf[job.columns].map_partitions(count, meta=(None, object)).to_delayed()
+    while len(level) > FAN_IN:
+        level = [delayed(add)(*level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
+    partials = compute(*level)  # type: ignore[no-untyped-call]
+    return job.total(partial.item() for partial in partials)
