@@ -1,6 +1,6 @@
 """How long the report takes for a simulated year of hourly data with 20 segments.
 
-Run it as `python -m benchmarks.report`. The target is 3 s.
+python -m benchmarks.report
 """
 
 import argparse

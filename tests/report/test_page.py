@@ -228,13 +228,13 @@ def test_the_largest_report_is_under_a_megabyte():
     )  # fmt: skip
     html = render(timeline, every="1d", by=[])
     assert "expected in the end" in html
-    assert len(html.encode()) < 900_000
+    assert len(html.encode()) < 1_000_000
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"every": "1h"}, "over 400 points"),
+        ({"every": "90m"}, "do not add up"),
         ({"tz": "Mars"}, "tz is"),
         ({"model": "v9"}, "no model"),
     ],
@@ -245,6 +245,16 @@ def test_a_refused_report_leaves_the_old_file(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
         streamcm.write_report(month(tp=1), path, **options)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_periods_that_are_too_many_to_draw_give_way_to_longer_ones(page, payments):
+    text = page(payments.timeline(), every="1h").text(".//section[@id='over-time']")
+    assert "by day" in text and "too many to draw" in text
+
+
+def test_rows_that_weigh_nothing_have_no_ratios(parse):
+    timeline = add(add(Timeline(), "2026-03-01", tp=1, w=[0]), "2026-03-09", tp=1, w=[0])
+    assert parse(render(timeline)).card("recall").startswith("Recall –")
 
 
 def test_nearly_all_is_not_rounded_to_all():

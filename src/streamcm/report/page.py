@@ -83,11 +83,11 @@ def render(
         more_alarms=len(alarms[_ALARMS:]),
         # A store does not keep how many were unmatched at an earlier time.
         unmatched=timeline.unmatched_labels if as_of is None else 0,
-        **{} if scope.is_empty else _figures(scope, scope.every(every), alarms),
+        **{} if scope.is_empty else _figures(scope, every, alarms),
     )
 
 
-def _figures(scope: Scope, every: str, alarms: list[Any]) -> dict[str, Any]:
+def _figures(scope: Scope, every: Any, alarms: list[Any]) -> dict[str, Any]:
     def by_name(name: str | None) -> tuple[bool, str]:
         return name is None, name or ""
 
@@ -109,7 +109,6 @@ def _figures(scope: Scope, every: str, alarms: list[Any]) -> dict[str, Any]:
     return {
         "listed": listed,
         "shown": shown,
-        "every": every,
         "changes": sections.changes(scope, shown),
         "matrices": {model.name: sections.matrix(scope, model) for model in shown},
         "segments": {model.name: sections.segments(scope, model) for model in shown},

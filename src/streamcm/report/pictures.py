@@ -14,15 +14,29 @@ import pyarrow as pa
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from streamcm.core import periods
 from streamcm.report.scope import Scope
 from streamcm.timeline import chart
 
 # A wide chart scaled down to a phone could not be read, so each is drawn twice. In inches.
 _WIDTHS = {"wide": 10.0, "narrow": 3.9}
+_BYTES = 400_000
 _SETTINGS = threading.Lock()  # matplotlib's are global
 
 
 def charts(
+    scope: Scope, asked: Any, models: Sequence[str | None], alarms: chart.Marks
+) -> dict[str, Any]:
+    """By the shortest periods that keep them within their part of the megabyte."""
+    for every in scope.chart_periods(asked):
+        found = _charts(scope, every, models, alarms)
+        if sum(len(svg) for name in ("quality", "volume") for svg in found.get(name, ())) < _BYTES:
+            is_longer = asked is not None and every != periods.Span.of(asked, "every").text
+            return found and found | {"every": every, "is_longer": is_longer}
+    return {}
+
+
+def _charts(
     scope: Scope, every: str, models: Sequence[str | None], alarms: chart.Marks
 ) -> dict[str, Any]:
     """Those that have something to show, and which ends of them are "partial" periods."""
@@ -50,7 +64,7 @@ def _volume(table: pa.Table, scope: Scope, alarms: chart.Marks, *, width: float)
     table = table.append_column("labelled", pa.array((n - unlabelled - presumed) / n))
     figure = chart.panels(table, titles, scope.zone, alarms, (width, 1.2 * len(titles)))
     for axes in figure.axes:
-        axes.set_ylim(0, max(axes.dataLim.ymax, 0) * 1.15 or 1)
+        axes.set_ylim(0, max(axes.dataLim.y1, 0) * 1.15 or 1)
     return figure
 
 

@@ -1,7 +1,7 @@
 """What a report covers: its period, the period before, and its models."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from streamcm.core import periods, times
 from streamcm.core.times import DAY
-from streamcm.errors import InputError
 from streamcm.timeline.chart import belonging
 from streamcm.timeline.timeline import Timeline
 
-_POINTS = 400  # on a chart; more could be neither told apart nor kept under 1 MB
-_EVERY = {"3h": "1m", "36h": "1h", "5d": "6h", "100d": "1d"}  # by the longest span that each suits
+# The most points that a chart has of each period, and of one that was asked for.
+_POINTS = {"1m": 180, "1h": 36, "6h": 20, "1d": 100, "1w": 160, "1mo": 120, "1y": 100, "100y": 100}
+_MOST_POINTS = 800
 
 
 class Period(NamedTuple):
@@ -92,18 +92,20 @@ class Scope:
                 return Period(end - length, end), Period(end - 2 * length, end - length)
         return None
 
-    def every(self, asked: Any) -> str:
-        """The chart's periods: those asked for, or ones that show a trend more than noise."""
-        length, step = self.charted.length, self.layout.step
+    def chart_periods(self, asked: Any) -> Iterator[str]:
+        """Those asked for, or else ones that show a trend more than noise; then ever longer."""
+        shortest = 0
         if asked is not None:
             span = periods.Span.of(asked, "every")
-            if length > _POINTS * (span.length or span.months * 31 * DAY):
-                raise InputError(
-                    f"every={span.text!r} would put over {_POINTS} points on the chart: "
-                    "choose longer periods, or a shorter report"
-                )
-            return span.text
-        for longest, size in _EVERY.items():
-            if length <= times.duration(longest, "longest"):
-                return times.spell(int(np.lcm(times.duration(size, "size"), step)))
-        return "1w" if length <= 1100 * DAY else "1mo" if length <= 11_000 * DAY else "1y"
+            shortest = _about(span)
+            if self.charted.length <= _MOST_POINTS * shortest:
+                yield span.text
+        for text, most in _POINTS.items():
+            length = _about(periods.Span.of(text, "every"))
+            fits = length % self.layout.step == 0 and self.charted.length <= most * length
+            if fits and length > shortest:
+                yield text
+
+
+def _about(span: periods.Span) -> int:
+    return span.length or span.months * 31 * DAY

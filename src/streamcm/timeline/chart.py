@@ -61,7 +61,8 @@ def panels(
     table: pa.Table, titles: Mapping[str, str], tz: Any, alarms: Marks, size: tuple[float, float]
 ) -> Figure:
     """A panel for each column in `titles`. All but `n` are proportions."""
-    figure = _Chart(size, layout="none")
+    figure = _Chart(size)
+    figure.set_layout_engine("none")
     stack = figure.subplots(len(titles), sharex=True, squeeze=False)[:, 0]
     starts, ends = (table[end].to_numpy().view(np.int64) for end in ("window_start", "window_end"))
     shown = belonging(starts, ends, table["n"].to_numpy())
@@ -123,10 +124,16 @@ def _lines(table: pa.Table) -> tuple[list[_Line], int]:
     telling = [key for key in keys if len(groups[key].unique()) > 1]
     lines = []
     for group, colour in zip(found, _COLOURS, strict=False):
-        name = ", ".join("(none)" if group[k] is None else printable(group[k]) for k in telling)
+        name = ", ".join(_name(key, group[key]) for key in telling)
         name = name if len(name) <= 18 else f"{name[:11]}…{name[-6:]}"
         lines.append(_Line(name, colour, _columns(table.take(group["n_list"]))))
     return lines, len(found)
+
+
+def _name(key: str, value: Any) -> str:
+    """A bare number would not say what it is."""
+    text = "(none)" if value is None else str(value)
+    return printable(f"{key} {text}" if text.isdigit() else text)
 
 
 def _days(times: Any) -> Any:
@@ -155,7 +162,8 @@ def _draw(axes: Axes, line: _Line, name: str, among: int) -> dict[str, Any]:
     key_colour, band = colour if among == 1 else _MUTED, 0.15 if among < 3 else 0.07
     time, key = column("time"), dict[str, Any]()
 
-    def trace(values: Array, low: Array, high: Array, band: float = band, **style: Any) -> None:
+    def trace(found: Array, band: float = band, **style: Any) -> None:
+        values, low, high = found
         is_known = np.pad(~np.isnan(values), 1)
         alone = is_known[1:-1] & ~is_known[:-2] & ~is_known[2:]
         dots = is_known[1:-1] if len(time) <= 31 else alone
@@ -179,12 +187,12 @@ def _draw(axes: Axes, line: _Line, name: str, among: int) -> dict[str, Any]:
     )
     is_open = (column("open") == 1) & ~np.isnan(expected[0])
     if not np.isnan(seen[0]).all():
-        trace(*np.where(is_open, np.nan, seen), lw=1.7)
+        trace(np.where(is_open, np.nan, seen), lw=1.7)
     if is_open.any():
         # Both lines grow out of the last final period.
         joined = is_open | np.append(is_open[1:], False) | np.append(False, is_open[:-1])
-        trace(*np.where(joined, seen, np.nan), band / 2, lw=1, alpha=0.5)
-        trace(*np.where(joined, np.where(is_open, expected, seen), np.nan), lw=1.9, ls=_DASHES)
+        trace(np.where(joined, seen, np.nan), band / 2, lw=1, alpha=0.5)
+        trace(np.where(joined, np.where(is_open, expected, seen), np.nan), lw=1.9, ls=_DASHES)
         key["labels so far"] = Line2D([], [], c=key_colour, lw=1, alpha=0.5)
         key["expected in the end"] = Line2D([], [], c=key_colour, lw=1.9, ls=_DASHES)
     return key
