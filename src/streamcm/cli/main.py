@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import counting, demo, reading, report, upkeep
+from streamcm.cli import check, counting, demo, reading, report, upkeep
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -59,6 +59,7 @@ for _command in (
     counting.ingest,
     counting.label,
     reading.metrics,
+    check.check,
     report.report,
     report.serve,
     upkeep.merge,
