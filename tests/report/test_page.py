@@ -205,6 +205,14 @@ def test_as_of_gives_the_same_bytes_whatever_comes_later(payments):
         assert render(later, as_of="2026-03-12") == first
 
 
+def test_as_of_does_not_foresee_the_first_late_label():
+    timeline = Timeline()
+    timeline.update_many([1, None], [1, 0], time="2026-03-01")
+    first = render(timeline, as_of="2026-03-03")
+    timeline.update(1, 1, time="2026-04-01", label_time="2026-04-05")
+    assert render(timeline, as_of="2026-03-03") == first
+
+
 def test_users_text_stays_text(parse):
     names = ["</script><script>alert(1)</script>", "$\\frac{$", "_x", "欺诈", "\x1b[0m"]
     timeline = Timeline(labels=names, by=["<i>"], model="<u>")

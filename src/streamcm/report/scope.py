@@ -46,7 +46,12 @@ class Scope:
         selection = timeline._select(**asked, **choices)
         self.layout, step = selection.layout, selection.layout.step
         self.now = selection.now * step
-        known = selection.decisions(None, []).net(["model", "window"])
+        known = selection.decisions(None, [])
+        # A late label that came after `as_of` must not make the days before it provisional.
+        self._is_late = (
+            selection.as_of is None or self.layout.matures is not None or known["lag"].any()
+        )
+        known = known.net(["model", "window"])
         cells = selection.within(known)
         starts, rows = cells["window"] * step, cells["n"]
         kept = belonging(starts, starts + step, rows)
@@ -74,7 +79,10 @@ class Scope:
 
     def metrics(self, every: Any = "all", period: Period | None = None, **more: Any) -> pa.Table:
         bounds = (period or self.period).bounds()
-        return self.timeline.metrics(every, tz=self.zone, **bounds, **{**self.choices, **more})
+        table = self.timeline.metrics(every, tz=self.zone, **bounds, **{**self.choices, **more})
+        if self._is_late or "status" not in table.column_names:
+            return table
+        return table.drop_columns("status")
 
     def matrix(self, model: str | None, period: Period | None = None) -> Any:
         choices = {**self.choices, "model": [model]}  # a bare None would mean every model
