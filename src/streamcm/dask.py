@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from streamcm.errors import InputError, needs_extra
@@ -9,6 +14,8 @@ from streamcm.partials import FAN_IN, A, Job, pack
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings of malloc
 
 
 def accumulate(ddf: dd.DataFrame, template: A, **columns: Any) -> A:
@@ -37,10 +44,12 @@ def accumulate(ddf: dd.DataFrame, template: A, **columns: Any) -> A:
     job.check_columns(list(ddf.columns))
 
     def count(partition: pd.DataFrame) -> pd.Series:
-        return pd.Series([pack(job.count([partition]))], dtype=object)
+        with _reusing_memory():
+            return pd.Series([pack(job.count([partition]))], dtype=object)
 
     def add(*partials: pd.Series) -> pd.Series:
-        return pd.Series([pack(job.total(partial.item() for partial in partials))], dtype=object)
+        with _reusing_memory():
+            return pd.Series([pack(job.total(p.item() for p in partials))], dtype=object)
 
     # Unlike a delayed call, map_partitions is fused with the read, so rows never change workers.
     level = ddf[job.columns].map_partitions(count, meta=(None, object)).to_delayed()
@@ -48,3 +57,25 @@ def accumulate(ddf: dd.DataFrame, template: A, **columns: Any) -> A:
         level = [delayed(add)(*level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
     partials = compute(*level)  # type: ignore[no-untyped-call]
     return job.total(partial.item() for partial in partials)
+
+
+@contextlib.contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Dask starts its workers with a malloc that hands every freed array back to the system.
+
+    Each block of the kernel would then fault its pages in anew, which triples the time. So the
+    memory is kept during a task, and handed back at its end.
+    """
+    settings = {name: value for name, value in os.environ.items() if name.startswith("MALLOC_")}
+    if settings != {"MALLOC_TRIM_THRESHOLD_": "65536"} or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_TRIM_THRESHOLD, 128 << 20)
+    libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+    try:
+        yield
+    finally:
+        libc.mallopt(_TRIM_THRESHOLD, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 128 << 10)  # glibc's default
+        libc.malloc_trim(0)
