@@ -364,3 +364,15 @@ def test_a_verdict_is_json_and_safe_to_print():
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         check(Timeline(), **setting)
+
+
+def test_many_models_and_classes_are_told_apart():
+    labels, models = list("abcde"), [f"m{number:02}" for number in range(40)]
+    model, when, label = (i.ravel().repeat(3) for i in np.indices((40, 20, 5)))
+    timeline = Timeline(labels=labels)
+    truth = np.array(labels)[label]
+    timeline.update_many(truth, truth, time=instants(when), model=np.array(models)[model])
+    selection = timeline._select()
+    found = ledger.Ledger.of(selection.decisions(None, []), selection, [], 10**6)
+    assert found.is_whole.all()
+    assert [found.series[at].model for at in range(0, 200, 5)] == models

@@ -238,3 +238,21 @@ def test_the_demo_never_overwrites_a_store_that_it_did_not_make(run):
     Store("mine/fraud.cm").write(timeline_of([[1, 0], [0, 1]]))
     assert "choose another folder" in run("demo mine", 2).stderr
     assert Store("mine/fraud.cm").read().n == 2
+
+
+@pytest.mark.parametrize("stray", ["0001-01-01 00:00", "1970-01-01 00:00", "9999-12-31 23:59"])
+@pytest.mark.parametrize("column", ["ts", "known"])
+def test_a_placeholder_date_costs_one_cell_in_every_command(run, stray, column):
+    rows = [{"ts": "2026-03-02 09:00", "known": "2026-03-04 09:00", "y": 1}] * 20
+    pl.DataFrame([*rows, rows[0] | {column: stray}]).write_csv("p.csv")
+    run("ingest s.cm p.csv --time ts --label-time known --true y --pred y --presume 0 --matures 9d")
+    for every in ("1h", "1d", "1w", "1mo", "1y", "all"):
+        for zone in ("UTC", "Etc/GMT-14", "Etc/GMT+12"):
+            table = run(f"metrics s.cm --every {every} --tz {zone} --format json").stdout
+            assert sum(row["tp"] for row in json.loads(table)) == 21
+    assert "2026-03-02" in run("metrics s.cm --every 1d --rolling 7d").stdout
+    assert "21 rows" in repr(Store("s.cm").read())
+    run("check s.cm", 3)
+    run("report s.cm -o report.html")
+    run("export s.cm -o counts.parquet")
+    assert sum(pq.read_table("counts.parquet")["n"].to_pylist()) == 21

@@ -174,7 +174,7 @@ def test_windows_are_provisional_until_they_mature(store):
     assert first() == ("final", 0, 0, 1)
 
 
-def test_pruning_drops_old_ids_and_changes_no_count(store, small_files):
+def test_pruning_drops_old_ids_and_changes_no_count(store, small_files, caplog):
     rng = random.Random(0)
     predictions, labels = simulated(rng)
     feed(store, predictions, labels, rng)
@@ -192,6 +192,7 @@ def test_pruning_drops_old_ids_and_changes_no_count(store, small_files):
     assert store.read() == before
     store.compact()
     assert store.read() == before
+    assert "are passed over" in caplog.text
     with Monitor(store) as monitor:
         monitor.log_label("young", 1, T0 + 21 * DAY)
     assert store.read().matrix(model="v1").tp == before.matrix(model="v1").tp + 1
@@ -252,3 +253,14 @@ def test_a_bad_id_is_refused(store, bad):
         with pytest.raises(ValueError, match=r"^id\[1\] is"):
             monitor.log_labels(["a", bad], [1, 1])
     assert store.read().n == store.read().unmatched_labels == 0
+
+
+def test_a_prediction_that_gives_way_to_an_earlier_one_leaves_no_empty_row(store):
+    for time, shop in ((T0 + 2 * DAY, "b"), (T0, "a")):
+        with Monitor(store, **SETTINGS) as monitor:
+            monitor.log_prediction("tx", y_score=0.9, time=time, segment={"shop": shop})
+        if shop == "b":
+            store.compact()
+    for threshold in (None, 0.3):
+        table = store.read().metrics("1d", "shop", threshold=threshold, rolling="7d")
+        assert table.select(["shop", "n"]).to_pylist() == [{"shop": "a", "n": 1}]

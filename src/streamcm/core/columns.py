@@ -52,6 +52,8 @@ def _unwrap(values: Any, name: str) -> Column:
     with contextlib.suppress(pa.ArrowException):  # mixed types: go on to name the odd value
         if type(values).__module__.startswith("pandas"):
             return pa.array(values)
+        if hasattr(values, "to_arrow"):
+            return values.to_arrow()
         if hasattr(values, "__arrow_c_stream__"):
             return pa.chunked_array(values)
     return list(values)
@@ -132,7 +134,7 @@ def _factorize_numpy(block: Array) -> tuple[Array, Sequence[Any]]:
             return block.astype(np.int64) - low, range(low, high + 1)
     elif kind not in "UM" or len(block) < 500:
         return _factorize_list(block.tolist())
-    return factorize(pa.array(block))
+    return factorize(pa.array(block, pa.large_string() if kind == "U" else None))
 
 
 def _factorize_list(block: list[Any]) -> tuple[Array, Sequence[Any]]:

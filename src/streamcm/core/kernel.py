@@ -157,9 +157,11 @@ def distinct(keys: Mapping[str, Array]) -> tuple[Columns, Array]:
     if not len(next(iter(keys.values()))):
         return dict(keys), np.zeros(0, np.intp)
     index, size, split = combine(keys)
-    if not is_dense(size, len(index)):
+    if is_dense(size, len(index)):
+        seen = np.zeros(size, bool)
+        seen[index] = True
+        cells, inverse = np.flatnonzero(seen), (np.cumsum(seen) - 1).take(index)
+    else:
         cells, inverse = np.unique(index, return_inverse=True)
-        return split(cells), inverse
-    seen = np.zeros(size, bool)
-    seen[index] = True
-    return split(np.flatnonzero(seen)), (np.cumsum(seen) - 1).take(index)
+    # Wide, as callers do arithmetic on them.
+    return {name: key.astype(np.int64) for name, key in split(cells).items()}, inverse

@@ -14,7 +14,6 @@ from streamcm.core.times import DAY
 from streamcm.errors import InputError
 
 _MONDAY = 4  # days from the epoch to the first one
-_DAYS = (-719_160, 2_932_894)  # the dates that Python can hold in any zone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,10 +109,12 @@ def periods(starts: Array, step: int, every: Any, tz: dt.tzinfo, rolling: Any) -
 def _wall_clock(days: Array, offsets: range, tz: dt.tzinfo) -> Array:
     """The instants at which local clocks show these days and times of day."""
     found = []
-    for day in np.clip(days, *_DAYS).tolist():
-        for offset in offsets:
-            local = times.to_datetime(day * DAY + offset).replace(tzinfo=tz)
-            found.append(times.instant(local, "time"))
+    for day in days.tolist():
+        for wall in (day * DAY + offset for offset in offsets):
+            local = times.to_datetime(wall).replace(tzinfo=None)
+            beyond = wall - times.instant(local, "time")  # past the dates that Python can hold
+            first, second = (local.replace(tzinfo=tz, fold=fold) for fold in (0, 1))
+            found.append(times.instant(first, "time") + beyond)
             if len(offsets) > 1:  # when clocks go back, a time of day comes twice
-                found.append(max(found[-1], times.instant(local.replace(fold=1), "time")))
+                found.append(max(found[-1], times.instant(second, "time") + beyond))
     return np.array(found, np.int64)

@@ -21,6 +21,7 @@ _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _NAIVE_EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 _FIRST, _LAST = -719_162 * DAY, 2_932_897 * DAY  # years 1 to 9999
+_SHOWN = (_FIRST + DAY, _LAST - DAY)  # what a datetime can hold in any zone
 _CENTURY = (946_684_800, 4_102_444_800)  # 2000 to 2099, in seconds
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LENGTHS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND}
@@ -57,7 +58,12 @@ def spell(length: int) -> str:
 
 
 def to_datetime(instant: int) -> dt.datetime:
-    return _EPOCH + int(instant) * _MICROSECOND
+    return _EPOCH + min(max(int(instant), _SHOWN[0]), _SHOWN[1]) * _MICROSECOND
+
+
+def to_arrow(instants: Array, zone: str = "UTC") -> pa.Array:
+    """For people. A warehouse's 9999-12-31 must not give a bound that Python cannot convert."""
+    return pa.array(instants.clip(*_SHOWN), pa.timestamp("us", zone))
 
 
 def iso(instant: int) -> str:

@@ -88,6 +88,8 @@ def _parse(block: Block, keys: dict[Column, str]) -> Batch | None:
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
         pyarrow.json.ParseOptions(pa.schema(list(fields)), unexpected_field_behavior="ignore"),
     )
+    if all(table[key].null_count for key in keys.values()):
+        return None  # before version 27, Arrow takes a line of `null` for an empty record
     for key in keys.values():
         quoted = f'"{key}"'.encode()
         if table[key].null_count and data.lower().count(quoted.lower()) > data.count(quoted):

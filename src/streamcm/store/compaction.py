@@ -7,13 +7,14 @@ and of two that race, one wins whole.
 
 import contextlib
 import dataclasses
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from streamcm.core import sealed
+from streamcm.core import sealed, times
 from streamcm.core.cells import Cells, Pile
 from streamcm.core.codebook import TextBook
 from streamcm.store import runs
@@ -34,6 +35,8 @@ from streamcm.store.view import (
     united,
 )
 from streamcm.timeline import tables
+
+logger = logging.getLogger("streamcm")
 
 LOOSE = 6  # files that may wait before a writer compacts
 
@@ -159,6 +162,12 @@ class _Compaction:
         for cells in logs.changes():
             self._add(cells, JOINED)
         head.unmatched, head.heard = logs.unmatched, logs.heard
+        if head.pruned is not None and (passed := sum(r.passed_over() for r in logs.new.values())):
+            logger.warning(
+                "%s: %d predictions from before %s are passed over: the ids of that time are "
+                "pruned, so they cannot be told from duplicates",
+                *(view.backend.url, passed, times.iso(head.pruned)),
+            )
 
         every = logs.old | logs.new
         taken = _to_rewrite({name: run.file.blob.size for name, run in every.items()}, self.largest)

@@ -132,6 +132,9 @@ class Run:
             records = np.frombuffer(packed.buffers()[1], self._record, len(packed))
             yield self._log(records, table["id"].combine_chunks() if with_ids else None)
 
+    def passed_over(self) -> int:
+        return self.size - sum(len(log.rows) for log in self.scan(False))
+
     @functools.cached_property
     def _index(self) -> tuple[Array, Array]:
         blocks = np.frombuffer(base64.b64decode(self.file.footer["index"]), _INDEX)

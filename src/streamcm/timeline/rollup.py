@@ -58,8 +58,8 @@ def metrics(
     end = spans.end[rows["period"]]
     codes = {key: np.argsort(ranks[key])[rows[key]] for key in keys}
     columns: dict[str, Any] = {
-        "window_start": pa.array(spans.start[rows["period"]], pa.timestamp("us", _zone_name(tz))),
-        "window_end": pa.array(end, pa.timestamp("us", _zone_name(tz))),
+        "window_start": times.to_arrow(spans.start[rows["period"]], _zone_name(tz)),
+        "window_end": times.to_arrow(end, _zone_name(tz)),
         **{k.removeprefix("by:"): books[k].decode(codes[k]).cast(pa.string()) for k in keys},
     }
     if selection.end is not None:

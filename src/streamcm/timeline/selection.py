@@ -110,7 +110,7 @@ class Selection:
     def decisions(self, threshold: float | None, keys: Sequence[str]) -> Cells:
         """The known decisions: as they were taken, or as they would be at `threshold`."""
         if threshold is None:
-            return self._known(self._decisions)
+            return self._uncancelled(self._known(self._decisions))
         first, positive = self.layout.bins.first_alert(threshold), self.layout.positive
 
         def decided(cells: Cells) -> Cells:
@@ -121,7 +121,14 @@ class Selection:
 
         cells = self._from_scores(decided)
         self._check_scored(self.within(cells))
-        return cells
+        return self._uncancelled(cells)
+
+    def _uncancelled(self, cells: Cells) -> Cells:
+        """A prediction that gave way to an earlier duplicate leaves cells that sum to nothing."""
+        if cells["n"].min(initial=1) > 0:
+            return cells
+        groups, group = kernel.distinct({key: cells[key] for key in ("window", *self.books)})
+        return cells.where((kernel.add_up(group, cells["n"], len(groups["window"])) > 0)[group])
 
     def score_bins(self) -> Cells:
         """The score cells inside the range and `age`, by model, truth and bin."""
