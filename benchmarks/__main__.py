@@ -5,6 +5,8 @@ import os
 import platform
 import sys
 
+import duckdb
+
 from benchmarks.harness import HEADER
 
 RACES = ("counting", "files", "serving", "late")
@@ -14,6 +16,7 @@ if __name__ == "__main__":
     chosen, sys.argv[1:] = sys.argv[1:] or SUITES, []
     if unknown := set(chosen) - set(SUITES):
         sys.exit(f"unknown: {', '.join(unknown)}; the suites are {', '.join(SUITES)}")
+    duckdb.execute("SET enable_progress_bar = false")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for suite in chosen:
         print(f"\n## {suite}\n\n{HEADER}" if suite in RACES else f"\n## {suite}\n", flush=True)

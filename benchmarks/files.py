@@ -44,7 +44,7 @@ def group_by(folder, source, with_scores):
     keys = "floor(score * 1000)::SMALLINT AS bin" if with_scores else "alert"
     sums = "count(*) AS n, sum(amount) AS amount" if with_scores else "count(*) AS n"
     query = f"SELECT {HOUR}, segment, is_fraud, {keys}, {sums} FROM '{source}' GROUP BY ALL"
-    duckdb.connect().execute(f"COPY ({query}) TO '{folder}/duckdb.parquet'")
+    duckdb.execute(f"COPY ({query}) TO '{folder}/duckdb.parquet'")
     return f"{folder}/duckdb.parquet"
 
 

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,22 @@ import pyarrow as pa
 from streamcm import readers
 from streamcm.core import times
 from streamcm.core.bins import Bins, as_threshold
-from streamcm.core.cells import Cells, Pile
+from streamcm.core.cells import Cells
 from streamcm.core.columns import cut, numbers
-from streamcm.core.kernel import in_blocks
+from streamcm.core.pile import Spool
 from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.readers import Column, Kind, Options, Source
 from streamcm.store import journal
 from streamcm.store.batch import Batch
-from streamcm.store.digest import digest, fingerprint
+from streamcm.store.digest import Digest, fingerprint
 from streamcm.store.files import Counted, admit
 from streamcm.store.journal import Journal
 from streamcm.store.runs import Log
 from streamcm.store.store import Store
 from streamcm.store.view import newest
 from streamcm.timeline import events
-from streamcm.timeline.layout import Books, check_room, recoding
+from streamcm.timeline.layout import Books
 from streamcm.timeline.timeline import Timeline
 
 Advance = Callable[[int], None] | None
@@ -78,44 +79,34 @@ def count_matrix(
         return part
 
     total = cm.copy()
-    for source in sources:
-        for part in readers.scan(source, _columns(names), options, count, advance):
+    for _, parts in readers.scan(sources, _columns(names), options, count, advance):
+        for part in parts:
             total += part
     return total
 
 
 @dataclasses.dataclass
 class _Piece:
-    """A batch of a file, counted in codes of its own."""
+    """A batch of a file, counted."""
 
-    books: Books
-    decisions: list[Cells] = dataclasses.field(default_factory=list)
-    scores: list[Cells] = dataclasses.field(default_factory=list)
-    ends: list[int] = dataclasses.field(default_factory=list)
-    sums: dict[str, int] = dataclasses.field(default_factory=dict)
+    cells: list[tuple[Cells, Cells]]  # decisions and scores
+    first: int
+    last: int
+    sums: dict[str, int]  # of the bits of each number, to tell one content from another
 
 
-def _count(template: Timeline, batch: dict[str, pa.Array]) -> _Piece:
-    piece = _Piece(template._layout.new_books())
-    arguments = _arguments(batch, template.by)
-    rows, encode = template._encoder(piece.books, **arguments)
-
-    def count(block: Cells) -> None:
-        time = block["time"]
-        piece.ends += [int(time.min()), int(time.max())]
-        for name in ("time", "amount", "w"):
-            if name in block:
-                piece.sums[name] = piece.sums.get(name, 0) + int(block[name].view(np.uint64).sum())
-        for part in events.of_table(block, template._layout.step):
-            decisions, scores = events.counted(part)
-            piece.decisions.append(decisions)
-            piece.scores.append(scores)
-
-    in_blocks(rows, encode, lambda blocks: any(map(count, blocks)), threads=1)
+def _count(template: Timeline, books: Books, batch: dict[str, pa.Array]) -> _Piece:
+    size, encode = template._encoder(books, **_arguments(batch, template.by))
+    rows = encode(0, size)
+    exact = {name: rows[name] for name in ("time", "amount", "w") if name in rows}
     if "y_score" in batch:
-        scores = numbers(cut(batch["y_score"], 0, rows), "y_score")
-        piece.sums["score"] = int(scores.view(np.uint64).sum())
-    return piece
+        exact["score"] = numbers(cut(batch["y_score"], 0, size), "y_score")
+    return _Piece(
+        list(map(events.counted, events.of_table(rows, template._layout.step))),
+        int(rows["time"].min()),
+        int(rows["time"].max()),
+        {name: int(values.view(np.uint64).sum()) for name, values in exact.items()},
+    )
 
 
 def count_files(
@@ -130,40 +121,52 @@ def count_files(
     advance: Advance = None,
 ) -> list[str]:
     """Add the files' counts in one commit, each content once. Returns a line on each file."""
-    batch, layout = Batch(template._layout), template._layout
-    columns, count = _columns(names, template.by), functools.partial(_count, template)
-    files = []
-    for source in sources:
-        part, decisions = batch.new_part(), Pile()
-        ends, sums = [], dict[str, int]()
-        for piece in readers.scan(source, columns, options, count, advance):
-            check_room(batch.books, piece.books)
-            recode = recoding(layout.labels, piece.books, layout.labels, batch.books)
-            for cells in piece.decisions:
-                decisions.add(recode(cells))
-            batch.add(part, [], map(recode, piece.scores))
-            ends += piece.ends
-            sums = {name: (sums.get(name, 0) + value) % 2**64 for name, value in piece.sums.items()}
-        total = decisions.total()
-        batch.add(part, [total], [])
-        # The same rows are the same content in any order and format, and at any threshold.
-        # But a few rows with round times could be another shard's too: then the bytes decide.
-        undecided = total if names.get("y_pred") else total.replace({"pred": None})
-        rows = digest([[undecided]], layout, batch.books)[0], sorted(sums.items())
-        span = min(ends, default=0), max(ends, default=0)
-        is_telling = any(end % (60 * times.SECOND) for end in span) or (
-            span[0] < span[1] and bool(sums.keys() & {"score", "amount"})
-        )
-        content = fingerprint(rows, None if is_telling else _bytes_hash(source))
-        models = [batch.books["model"].values[code] for code in np.unique(total["model"])]
-        path = None if source.is_stdin else os.path.realpath(source.path)
-        size = int(total["n"].sum())
-        used = {model or "": [[span[1], times.now()], template.threshold] for model in models}
-        batch.thresholds = newest([batch.thresholds, used])
-        counts = digest([[total]], layout, batch.books)
-        files.append(Counted(source.name, path, content, part, size, *span, counts, models))
+    batch = Batch(template._layout)
+    columns, count = _columns(names, template.by), functools.partial(_count, template, batch.books)
+    files = [
+        _gather(batch, source, pieces, bool(names.get("y_pred")))
+        for source, pieces in readers.scan(sources, columns, options, count, advance)
+    ]
+    batch.thresholds = newest(
+        {model or "": [[file.last, times.now()], template.threshold] for model in file.models}
+        for file in files
+    )
     store._commit(batch, lambda view: admit(files, view.entries, replace, append))
     return [f"{file.name}: {file.outcome}" for file in files]
+
+
+def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], is_decided: bool) -> Counted:
+    """Put a file's cells in a part of the batch, and say what its content is."""
+    part, decisions = batch.new_part(), Spool()
+    ends, sums = [], dict[str, int]()
+    for piece in pieces:
+        for cells, scores in piece.cells:
+            decisions.add(cells)
+            batch.add(part, [], [scores])
+        ends += [piece.first, piece.last]
+        sums = {name: (sums.get(name, 0) + value) % 2**64 for name, value in piece.sums.items()}
+
+    counts, size, codes = Digest(batch.layout, batch.books), 0, set[int]()
+    rows = counts if is_decided else Digest(batch.layout, batch.books)
+    for cells in decisions.chunks():
+        batch.add(part, [cells], [])
+        counts.add(cells)
+        if not is_decided:
+            rows.add(cells.replace({"pred": None}))
+        size += int(cells["n"].sum())
+        codes.update(np.flatnonzero(np.bincount(cells["model"])).tolist())
+    # The same rows are the same content in any order and format, and at any threshold.
+    # But a few rows with round times could be another shard's too: then the bytes decide.
+    span = min(ends, default=0), max(ends, default=0)
+    is_telling = any(end % (60 * times.SECOND) for end in span) or (
+        span[0] < span[1] and bool(sums.keys() & {"score", "amount"})
+    )
+    content = fingerprint(
+        (rows.value[0], sorted(sums.items())), None if is_telling else _bytes_hash(source)
+    )
+    path = None if source.is_stdin else os.path.realpath(source.path)
+    models = [batch.books["model"].values[code] for code in sorted(codes)]
+    return Counted(source.name, path, content, part, size, *span, counts.value, models)
 
 
 def _bytes_hash(source: Source) -> str:
@@ -183,17 +186,13 @@ def log_files(
     found = Journal(layout, layout.new_books())
     by = template.by if names.get("y_pred") or names.get("y_score") else None
 
-    def code(batch: dict[str, pa.Array]) -> tuple[Books, list[Log]]:
-        books = layout.new_books()
+    def code(batch: dict[str, pa.Array]) -> list[Log]:
         if by is None:
-            return books, journal.label_batch(layout, **batch, unit=template._time_unit)
-        return books, journal.prediction_batch(template, books, **_arguments(batch, by))
+            return journal.label_batch(layout, **batch, unit=template._time_unit)
+        return journal.prediction_batch(template, found.books, **_arguments(batch, by))
 
-    for source in sources:
-        for books, logs in readers.scan(source, _columns(names, by or ()), options, code, advance):
-            check_room(found.books, books)
-            recode = recoding(layout.labels, books, layout.labels, found.books)
-            for log in logs:
-                found.add(Log(recode(log.rows), log.ids))
+    for _, batches in readers.scan(sources, _columns(names, by or ()), options, code, advance):
+        for log in itertools.chain.from_iterable(batches):
+            found.add(log)
             found.make_room()
     return found

@@ -3,8 +3,8 @@ import collections
 import numpy as np
 import pytest
 
-from streamcm.core import cells
-from streamcm.core.cells import Cells, Pile
+from streamcm.core.cells import Cells
+from streamcm.core.pile import Pile, Spool
 
 
 def as_dict(found, keys):
@@ -34,20 +34,26 @@ def test_rows_that_cancel_keep_their_difference_in_money():
     assert len(moved.net(["window"])) == 0
 
 
-def test_a_pile_that_spills_loses_nothing(monkeypatch):
-    monkeypatch.setattr(cells, "_CHUNK", 100)
-    random, pile = np.random.default_rng(0), Pile(spill=True)
-    parts = [
-        Cells(
-            {
-                "window": random.integers(-300, 300, 90),
-                "a": random.integers(0, 3, 90),
-                "amount": np.ones(90),
-            }
-        )
-        for _ in range(40)
-    ]
-    for part in parts:
-        pile.add(part)
-    assert pile.sources
-    assert as_dict(pile.total(), ["window", "a"]) == as_dict(Cells.concat(parts), ["window", "a"])
+@pytest.mark.parametrize("kind", [Pile, Spool])
+@pytest.mark.parametrize("windows", [1, 40, 100_000])
+@pytest.mark.parametrize("in_order", [False, True])
+def test_a_large_pile_loses_nothing_and_sums_each_cell_once(monkeypatch, kind, windows, in_order):
+    monkeypatch.setattr("streamcm.core.pile._CHUNK", 25)
+    random, pile, keys = np.random.default_rng(0), kind(), ["window", "a"]
+    window = random.integers(-windows, windows, 4000)
+    rows = Cells(
+        {
+            "window": np.sort(window) if in_order else window,
+            "a": random.integers(0, 300, 4000),
+            "amount": random.integers(1, 9, 4000).astype(float),
+        }
+    )
+    for part in rows.pieces(30):
+        pile.add(part.summed() if in_order else part)
+    if kind is Spool:
+        assert sum(map(len, pile.parts)) <= 300
+    for found in (pile.chunks(), pile.sums()):
+        found = Cells.concat(list(found))
+        assert as_dict(found, keys) == as_dict(rows, keys)
+    listed = list(zip(*(found[key].tolist() for key in keys), strict=True))
+    assert listed == sorted(set(listed))

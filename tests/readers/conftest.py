@@ -27,8 +27,8 @@ def read(tmp_path, monkeypatch, batching):
         columns = {name: Column(name, kind) for name, kind in kinds.items()}
         result = {name: [] for name in columns}
         with sources([pattern]) as found:
-            for source in found:
-                for batch in scan(source, columns, options or Options(), lambda b: work(b) or b):
+            for _, batches in scan(found, columns, options or Options(), lambda b: work(b) or b):
+                for batch in batches:
                     for name, values in batch.items():
                         result[name] += plain(values)
         return result

@@ -52,8 +52,8 @@ def test_folder_names_give_the_columns_that_a_file_lacks(read):
 def test_progress_sums_to_the_size_and_two_keys_may_share_a_column(batching):
     write("a.csv", content="n\n" + "10\n" * 20)
     columns, steps = {"a": Column("n", "number"), "b": Column("n", "text")}, []
-    with sources(["a.csv"]) as (source,):
-        batches = list(scan(source, columns, Options(), dict, steps.append))
+    with sources(["a.csv"]) as found:
+        batches = [b for _, bs in scan(found, columns, Options(), dict, steps.append) for b in bs]
     pairs = [pair for b in batches for pair in zip(*(b[k].to_pylist() for k in "ab"), strict=True)]
     assert pairs == [(10, "10")] * 20
     assert sum(steps) == 62

@@ -26,9 +26,13 @@ class Bins:
         self._reach = np.clip(edges[[0, -1]], -1e300, 1e300).tolist()
         self._scale = _SLOTS / max(self._reach[1] - self._reach[0], 1e-300)
         slots = self._slots(edges)
-        self._below = np.searchsorted(slots, np.arange(_SLOTS + 1))
+        below = np.searchsorted(slots, np.arange(_SLOTS + 1))
+        self._below = below.astype(np.min_scalar_type(-self.size))
         self._crowding = int(np.bincount(slots).max())
-        self._next = np.append(edges, math.nan)
+        following = np.append(edges, math.nan)
+        self._rivals = [
+            following.take(below + nth, mode="clip") for nth in range(min(self._crowding, 4))
+        ]
 
     @staticmethod
     def of(edges: Any) -> "Bins":
@@ -72,15 +76,16 @@ class Bins:
     def index(self, scores: Array) -> Array:
         if self._crowding > 4 or len(scores) < 100:
             return np.searchsorted(self.edges, scores, "right")
-        bins = self._below.take(self._slots(scores))
-        for _ in range(self._crowding):
-            bins += scores >= self._next.take(bins)
+        slots = self._slots(scores)
+        bins = self._below.take(slots)
+        for rival in self._rivals:
+            bins += scores >= rival.take(slots)
         return bins
 
     def _slots(self, scores: Array) -> Array:
         if not self.is_default:
             scores = np.clip(scores, *self._reach) - self._reach[0]
-        return (scores * self._scale).astype(np.intp)
+        return (scores * self._scale).astype(np.int32).astype(np.intp)  # quicker in two steps
 
     def first_alert(self, threshold: float) -> int:
         """The lowest bin whose scores are all `>= threshold`, which has to be an edge."""

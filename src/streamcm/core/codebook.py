@@ -78,10 +78,10 @@ class Codebook:
         is_arrow = isinstance(values, pa.Array)
         if len(values) <= 4 * len(used):  # look all of them up, so that the table can be reused
             values, is_arrow = values.to_pylist() if is_arrow else values, False
-            table = np.array([self._known(value) for value in values], np.intp)
+            table = np.array([self._known(value) for value in values], np.int32)
             used = used[table[used] == _UNSEEN]
         else:
-            table = np.full(len(values), _UNSEEN, np.intp)
+            table = np.full(len(values), _UNSEEN, np.int32)
         new = values.take(used).to_pylist() if is_arrow else [values[i] for i in used.tolist()]
         for index, value in zip(used.tolist(), new, strict=True):
             try:

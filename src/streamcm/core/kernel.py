@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
+from streamcm.core import threads
 from streamcm.core.columns import Array
 from streamcm.errors import RowError
 
@@ -18,10 +18,7 @@ _THREADS_FROM = 8 * BLOCK
 
 
 def in_blocks(
-    rows: int,
-    encode: Callable[[int, int], T],
-    count: Callable[[Iterator[T]], object],
-    threads: int = 4,
+    rows: int, encode: Callable[[int, int], T], count: Callable[[Iterator[T]], object]
 ) -> None:
     """Feed `count` with `encode(start, stop)` of each block, in a call for each thread."""
 
@@ -34,69 +31,90 @@ def in_blocks(
                 raise RowError(error.name, row, error.value, error.reason) from None
 
     starts = range(0, rows, BLOCK)
-    threads = min(pa.cpu_count(), threads) if rows >= _THREADS_FROM else 1
-    if threads == 1:
-        count(encoded(starts))
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    share = math.ceil(len(starts) / threads)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(count, (encoded(starts[i * share :][:share]) for i in range(threads))))
+    share = math.ceil(len(starts) / threads.count()) if rows >= _THREADS_FROM else max(rows, 1)
+    shares = [starts[at : at + share] for at in range(0, max(len(starts), 1), share)]
+    list(threads.in_order(count, map(encoded, shares)))
 
 
 def add_up(index: Array, values: Array | None, size: int) -> Array:
     """The sum of `values` in each of `size` cells; for None, the number of rows."""
-    if values is None or values.dtype.kind == "f":
-        total = np.bincount(index, values, size)
-        return total if values is None else total.astype(np.float64, copy=False)
-    total = np.zeros(size, np.int64)
-    np.add.at(total, index, values)
+    total = np.zeros(size, np.float64 if values is not None and values.dtype.kind == "f" else int)
+    np.add.at(total, index, 1 if values is None else values.astype(total.dtype, copy=False))
     return total
 
 
-def combine(keys: Mapping[str, Array]) -> tuple[Array, int, Callable[[Array], Columns]]:
-    """One index for all key columns, its size, and the way back. It sorts as the keys do."""
-    spans = {name: (int(key.min()), int(key.max())) for name, key in keys.items()}
-    index = np.zeros(len(next(iter(keys.values()))), np.int64)
-    size, offset = 1, 0
-    for name, (low, high) in spans.items():
-        span = high - low + 1
-        if size * span >= 2**62:
-            return _rank(keys)
-        if span > 1:
-            if size > 1:
-                index *= span
-            index += keys[name]
-            size, offset = size * span, offset * span + low
-    if offset:
-        index -= np.uint64(offset % 2**64).astype(np.int64)  # wraps as the sums above did
+class Index:
+    """One number for each combination of some key columns. It sorts as the keys do."""
 
-    def split(cells: Array) -> Columns:
-        found = {}
-        cells = cells.astype(np.int32 if size < 2**31 else np.int64, copy=False)
-        for name, (low, high) in reversed(spans.items()):
-            dtype = np.int64 if name == "window" else np.min_scalar_type(-max(-low, high) - 1)
+    def __init__(self, keys: Mapping[str, Array]) -> None:
+        self._keys, self.rows = keys, len(next(iter(keys.values())))
+        self._spans = {name: _span(key) for name, key in keys.items()}
+        self.size = math.prod(high - low + 1 for low, high in self._spans.values())
+        self.dtypes = {
+            name: np.dtype(np.int64) if name == "window" else _narrowest(max(-low, high))
+            for name, (low, high) in self._spans.items()
+        }
+        self._firsts: Array | None = None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether counting into every possible cell beats sorting the rows."""
+        return self.size <= 4 * self.rows + 4096
+
+    def numbers(self) -> Array:
+        """That of each row, in the narrowest type: numpy's time goes by the byte."""
+        if self.size >= 2**62:
+            return self._ranks()
+        dtype, index, offset = _narrowest(self.size), None, 0
+        for name, (low, high) in self._spans.items():
             if low == high:
-                found[name] = np.full(len(cells), low, dtype)
+                continue
+            if index is None:
+                index = self._keys[name].astype(dtype)
+            else:
+                index *= high - low + 1
+                index += self._keys[name].astype(dtype, copy=False)
+            offset = offset * (high - low + 1) + low
+        if index is None:
+            return np.zeros(self.rows, dtype)
+        if offset:
+            index -= np.uint64(offset % 2**64).astype(dtype)  # wraps as the sums above did
+        return index
+
+    def _ranks(self) -> Array:
+        """For keys whose ranges multiply to more than 64 bits."""
+        order = np.lexsort(list(self._keys.values())[::-1])
+        new = np.logical_or.reduce([run_starts(key[order]) for key in self._keys.values()])
+        index = np.empty(len(order), np.int64)
+        index[order] = np.cumsum(new) - 1
+        self._firsts = order[new]
+        return index
+
+    def split(self, cells: Array) -> Columns:
+        """The keys of some numbers."""
+        if self._firsts is not None:
+            return {name: key[self._firsts[cells]] for name, key in self._keys.items()}
+        found, cells = {}, cells.astype(_narrowest(self.size), copy=False)
+        for name, (low, high) in reversed(self._spans.items()):
+            if low == high:
+                found[name] = np.full(len(cells), low, self.dtypes[name])
                 continue
             rest = cells // (high - low + 1)
-            found[name] = (cells - rest * (high - low + 1)).astype(dtype)
-            found[name] += low
+            found[name] = (cells - rest * (high - low + 1)).astype(self.dtypes[name], copy=False)
+            if low:
+                found[name] += low
             cells = rest
         return dict(reversed(found.items()))
 
-    return index, size, split
+
+def _span(key: Array) -> tuple[int, int]:
+    if key.strides == (0,):  # one value for a whole batch
+        return int(key[0]), int(key[0])
+    return int(np.minimum.reduce(key)), int(np.maximum.reduce(key))
 
 
-def _rank(keys: Mapping[str, Array]) -> tuple[Array, int, Callable[[Array], Columns]]:
-    """`combine` for keys whose ranges multiply to more than 64 bits."""
-    order = np.lexsort(list(keys.values())[::-1])
-    new = np.logical_or.reduce([run_starts(key[order]) for key in keys.values()])
-    index = np.empty(len(order), np.int64)
-    index[order] = np.cumsum(new) - 1
-    firsts = order[new]
-    return index, len(firsts), lambda at: {name: key[firsts[at]] for name, key in keys.items()}
+def _narrowest(top: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-top - 1)
 
 
 def run_starts(values: Array) -> Array:
@@ -106,24 +124,21 @@ def run_starts(values: Array) -> Array:
     return new
 
 
-def is_dense(size: int, rows: int) -> bool:
-    """Whether counting into every possible cell beats sorting the rows."""
-    return size <= 4 * rows + 4096
-
-
-def sum_by(index: Array, size: int, sums: Mapping[str, Array | None]) -> tuple[Array, Columns]:
+def sum_by(index: Index, sums: Mapping[str, Array | None]) -> tuple[Array, Columns]:
     """The cells that hold anything, in order, and their sums. None stands for a 1 in each row."""
-    if is_dense(size, len(index)):
-        cells = None
-        totals = {name: add_up(index, values, size) for name, values in sums.items()}
+    numbers = index.numbers()
+    if index.is_dense:
+        cells, numbers = None, numbers.astype(np.intp, copy=False)
+        totals = {name: add_up(numbers, values, index.size) for name, values in sums.items()}
     else:
-        index, order = _sort(index, size, any(values is not None for values in sums.values()))
-        starts = np.flatnonzero(run_starts(index))
-        cells = index[starts]
+        numbers, order = _sort(numbers, index.size, any(v is not None for v in sums.values()))
+        new = run_starts(numbers)
+        starts = np.flatnonzero(new)
+        cells, cell = numbers.take(starts), np.cumsum(new) - 1 if len(order) else order
         totals = {
-            name: np.diff(starts, append=len(index))
+            name: np.diff(starts, append=len(numbers))
             if values is None
-            else np.add.reduceat(values.take(order), starts)
+            else add_up(cell, values.take(order), len(starts))
             for name, values in sums.items()
         }
     # Signed cells can cancel in rows and still differ in money, so every sum has a say.
@@ -140,13 +155,14 @@ def sum_by(index: Array, size: int, sums: Mapping[str, Array | None]) -> tuple[A
 
 def _sort(index: Array, size: int, with_order: bool) -> tuple[Array, Array]:
     if not with_order:
-        return np.sort(index.astype(np.int32) if size < 2**31 else index), index[:0]
+        return np.sort(index), index[:0]
     bits = len(index).bit_length()
     if size << bits >= 2**63:
         order = np.argsort(index)
         return index[order], order
     # With the row number in the low bits, a plain sort does the work of argsort in half the time.
-    packed = index << bits
+    packed = index.astype(np.int64, copy=False)
+    packed <<= bits
     packed |= np.arange(len(index))
     packed.sort()
     return packed >> bits, packed & ((1 << bits) - 1)
@@ -156,12 +172,13 @@ def distinct(keys: Mapping[str, Array]) -> tuple[Columns, Array]:
     """The distinct combinations of keys in sorted order, and which of them each row has."""
     if not len(next(iter(keys.values()))):
         return dict(keys), np.zeros(0, np.intp)
-    index, size, split = combine(keys)
-    if is_dense(size, len(index)):
-        seen = np.zeros(size, bool)
-        seen[index] = True
-        cells, inverse = np.flatnonzero(seen), (np.cumsum(seen) - 1).take(index)
+    index = Index(keys)
+    numbers = index.numbers().astype(np.intp, copy=False)
+    if index.is_dense:
+        seen = np.zeros(index.size, bool)
+        seen[numbers] = True
+        cells, inverse = np.flatnonzero(seen), (np.cumsum(seen) - 1).take(numbers)
     else:
-        cells, inverse = np.unique(index, return_inverse=True)
+        cells, inverse = np.unique(numbers, return_inverse=True)
     # Wide, as callers do arithmetic on them.
-    return {name: key.astype(np.int64) for name, key in split(cells).items()}, inverse
+    return {name: key.astype(np.int64) for name, key in index.split(cells).items()}, inverse

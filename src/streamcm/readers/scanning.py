@@ -1,13 +1,15 @@
-"""Streaming a file through a function, on threads."""
+"""Streaming files through a function, on threads."""
 
 import collections
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from streamcm.core import threads
 from streamcm.errors import InputError, RowError
 from streamcm.readers.files import Source
 from streamcm.readers.formats import open_table
@@ -20,61 +22,75 @@ from streamcm.readers.text import ids, is_text, segments
 from streamcm.readers.times import Times
 
 T = TypeVar("T")
+_Task: TypeAlias = tuple[Source, "_Reading", Piece]
 
-_THREADS = 4
 _SURVEY_ROWS = 1 << 13  # the first few rows nearly always settle a column
+_NOTHING = Piece(tuple, str, 1.0)
 
 
 def scan(
-    source: Source,
+    sources: Iterable[Source],
     columns: Mapping[str, Column],
     options: Options,
     work: Callable[[dict[str, pa.Array]], T],
     advance: Callable[[int], object] | None = None,
-) -> Iterator[T]:
-    """Yield `work(batch)` for each batch of a file, in file order.
+) -> Iterator[tuple[Source, Iterator[T]]]:
+    """Yield each file with `work(batch)` of its batches, all in order.
 
     Parameters
     ----------
     columns
         The file's column for each key of a batch.
     work
-        Runs on several threads at once. A `RowError` that names a key of the batch becomes an
-        `InputError` that names the file, the line and the column.
+        Runs on several threads at once, and ahead into the next files. A `RowError` that names a
+        key of the batch becomes an `InputError` that names the file, the line and the column.
     advance
-        Is told of progress, in bytes that sum to `source.size`.
+        Is told of progress, in bytes that sum to the sizes of the files.
     """
-    advance = advance or (lambda _: None)
-    wanted = Wanted(list(dict.fromkeys(columns.values())), source.partition)
-    done = 0
-    try:
-        with open_table(source, wanted, options) as table:
-            reading = _Reading(table, columns, source.partition, options)
-            for progress, results in _in_order(lambda p: reading.run(p, work), table.pieces()):
-                yield from results
-                position = min(int(progress * source.size), source.size)
+    opened: dict[Source, contextlib.ExitStack] = collections.defaultdict(contextlib.ExitStack)
+
+    def tasks() -> Iterator[_Task]:
+        for source in sources:
+            wanted = Wanted(list(dict.fromkeys(columns.values())), source.partition)
+            with _naming(source):
+                table = opened[source].enter_context(open_table(source, wanted, options))
+                reading = _Reading(table, columns, source.partition, options)
+                pieces = table.pieces()
+                for piece in itertools.chain([next(pieces, _NOTHING)], pieces):
+                    yield source, reading, piece
+
+    def run(task: _Task) -> tuple[Source, float, list[T]]:
+        source, reading, piece = task
+        with _naming(source):
+            return source, piece.progress, reading.run(piece, work)
+
+    def results(source: Source, ran: Iterable[tuple[Source, float, list[T]]]) -> Iterator[T]:
+        done = 0
+        for _, progress, found in itertools.chain(ran, [(source, 1.0, [])]):
+            yield from found
+            position = min(int(progress * source.size), source.size)
+            if advance:
                 advance(position - done)
-                done = position
+            done = position
+        opened.pop(source).close()
+
+    ran = threads.in_order(run, tasks())
+    try:
+        for source, group in itertools.groupby(ran, lambda result: result[0]):
+            yield source, results(source, group)
+    finally:
+        ran.close()
+        for stack in opened.values():
+            stack.close()
+
+
+@contextlib.contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    try:
+        yield
     except FileError as error:
         place = f", {error.place}" if error.place else ""
         raise InputError(f"{source.name}{place}: {error}") from None
-    advance(source.size - done)
-
-
-def _in_order(run: Callable[[Piece], T], pieces: Iterable[Piece]) -> Iterator[tuple[float, T]]:
-    """Like `Executor.map`, but only a little ahead of the consumer, which bounds memory."""
-    threads = min(pa.cpu_count(), _THREADS)
-    pending: collections.deque[Future[tuple[float, T]]] = collections.deque()
-    pool = ThreadPoolExecutor(threads, "streamcm-read")
-    try:
-        for piece in pieces:
-            pending.append(pool.submit(lambda piece: (piece.progress, run(piece)), piece))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class _Reading:

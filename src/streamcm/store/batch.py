@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from streamcm.core import times
-from streamcm.core.cells import Cells, Pile
+from streamcm.core.cells import Cells
 from streamcm.core.codebook import TextBook
+from streamcm.core.pile import Spool
 from streamcm.core.sealed import Json, Write
 from streamcm.store.view import newest
 from streamcm.timeline import tables
@@ -20,7 +21,7 @@ class Batch:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.books = layout.new_books()
-        self.decisions, self.scores = Pile(spill=True), Pile(spill=True)
+        self.decisions, self.scores = Spool(), Spool()
         self.thresholds: Json = {}
         self.parts = 0
 

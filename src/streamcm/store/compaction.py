@@ -15,8 +15,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from streamcm.core import sealed, times
-from streamcm.core.cells import Cells, Pile
+from streamcm.core.cells import Cells
 from streamcm.core.codebook import TextBook
+from streamcm.core.pile import Spool
 from streamcm.store import runs
 from streamcm.store.backend import Backend, Folder
 from streamcm.store.join import Logs
@@ -117,7 +118,7 @@ class _Compaction:
     def __init__(self, view: View, largest: int | None, prune: int | None) -> None:
         self.view, self.largest, self.prune = view, largest, prune
         self.books = view.layout.new_books() | {"owner": TextBook()}
-        self.decisions, self.scores = Pile(spill=True), Pile(spill=True)
+        self.decisions, self.scores = Spool(), Spool()
         self.head = dataclasses.replace(view.head)
         self.number = f"{view.generation + 1:010d}"
 

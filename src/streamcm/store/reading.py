@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.core import times
-from streamcm.core.cells import Cells, Pile
+from streamcm.core.cells import Cells
 from streamcm.core.codebook import TextBook, label_array
+from streamcm.core.pile import Spool
 from streamcm.errors import StoreError
 from streamcm.store import runs
 from streamcm.store.join import Logs
@@ -52,7 +53,7 @@ def totals(view: View, start: Any, end: Any) -> Timeline:
     timeline._hear(view.head.heard)
     timeline.unmatched_labels = view.head.unmatched
     if view.new_logs:
-        logs, joined = Logs(view, layout, books), Pile(spill=True)
+        logs, joined = Logs(view, layout, books), Spool()
         for decisions, score_cells in logs.changes():
             timeline._decisions.add(ranged(decisions))
             joined.add(ranged(score_cells))

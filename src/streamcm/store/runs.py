@@ -40,8 +40,7 @@ class Log(NamedTuple):
         return Log(self.rows.where(rows), None if self.ids is None else self.ids.take(rows))
 
     def cut(self, start: int, stop: int | None = None) -> "Log":
-        rows = Cells({name: column[start:stop] for name, column in self.rows.columns.items()})
-        return Log(rows, None if self.ids is None else self.ids[start:stop])
+        return Log(self.rows.cut(start, stop), None if self.ids is None else self.ids[start:stop])
 
     def sorted(self) -> "Log":
         return self.take(np.argsort(self.rows["h1"]))

@@ -51,7 +51,10 @@ def counted(events: Cells) -> tuple[Cells, Cells]:
     scored = events.replace({"pred": None})
     if events["bin"].min(initial=0) == NO_SCORE:
         scored = scored.where(events["bin"] != NO_SCORE)
-    return decisions, scored.summed()
+    # Rows from all over the calendar share few cells. A pile sums them once it has enough.
+    window = scored["window"]
+    is_scattered = len(window) > 0 and window[:64].max() > window[-64:].min()
+    return decisions, scored.summed(if_cheap=bool(is_scattered))
 
 
 def _with_squares(rows: Cells) -> Cells:

@@ -241,7 +241,7 @@ class Intake:
                 given[name] = as_column(values, name)
 
         def encode(start: int, stop: int) -> Cells:
-            found = {key: np.full(stop - start, value) for key, value in constants.items()}
+            found = {key: np.broadcast_to(value, stop - start) for key, value in constants.items()}
             for name, column in given.items():
                 key, step = steps[name]
                 found[key] = step(cut(column, start, stop), name)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamcm.core import kernel, times
-from streamcm.core.cells import Cells, Pile
+from streamcm.core.cells import Cells
 from streamcm.core.codebook import as_text, brief
+from streamcm.core.pile import Pile
 from streamcm.errors import InputError
 from streamcm.timeline import tables
 from streamcm.timeline.layout import Books, Layout

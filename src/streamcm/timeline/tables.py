@@ -1,15 +1,17 @@
 """A Timeline's cells as Parquet row groups, and back. docs/format.md has the columns."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import times
+from streamcm.core import threads, times
 from streamcm.core.cells import SUMS, Cells
 from streamcm.core.codebook import LabelBook, label_array
 from streamcm.core.columns import Array, cut
+from streamcm.core.pile import regrouped
 from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 DECISIONS, SCORES = "decisions", "scores"
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
-_GROUP = 1 << 19  # rows
+_GROUP = 1 << 17  # rows, or up to three times as many
 
 
 def _text_columns(layout: Layout) -> dict[str, str]:
@@ -97,12 +99,13 @@ def write(
     def groups() -> Iterator[tuple[str, dict[str, pa.Array]]]:
         nonlocal weighted
         for section, chunks in ((DECISIONS, decisions), (SCORES, scores)):
-            for cells in _regrouped(chunks):
+            encode = functools.partial(_encoded, section, layout, books)
+            for cells, columns in threads.in_order(encode, regrouped(chunks, _GROUP)):
                 windows.extend([int(cells["window"].min()), int(cells["window"].max())])
                 weighted |= "w" in cells
                 if section == DECISIONS:
                     marks.append(latest(cells, layout.step))
-                yield section, to_columns(cells, section, layout, books)
+                yield section, columns
 
     def described() -> "Json":
         return {
@@ -116,22 +119,15 @@ def write(
 
     fields = schema(layout)
     text = [field.name for field in fields if field.type == _TEXT]
-    whole = [f.name for f in fields if f.type in (times.TIMESTAMP, pa.int32(), pa.int64())]
-    encodings = dict.fromkeys(whole, "DELTA_BINARY_PACKED")
+    # Windows and labels come in long runs, which plain compression takes more quickly.
+    encodings = dict.fromkeys(("n", "score_n", "score_bin", "delay_days"), "DELTA_BINARY_PACKED")
     sealed.write(file, fields, groups(), described, use_dictionary=text, column_encoding=encodings)
 
 
-def _regrouped(chunks: Iterable[Cells]) -> Iterator[Cells]:
-    """Chunks that are neither tiny nor huge."""
-    held: list[Cells] = []
-    for chunk in chunks:
-        for part in chunk.pieces(_GROUP):
-            held.append(part)
-            if sum(map(len, held)) >= _GROUP // 8:
-                yield Cells.concat(held)
-                held = []
-    if held:
-        yield Cells.concat(held)
+def _encoded(
+    section: str, layout: Layout, books: Books, cells: Cells
+) -> tuple[Cells, dict[str, pa.Array]]:
+    return cells, to_columns(cells, section, layout, books)
 
 
 def latest(decisions: Cells, step: int) -> int | None:

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from streamcm.core import kernel, times
 from streamcm.core.accumulator import Accumulator
-from streamcm.core.cells import SUMS, Cells, Pile, Source
+from streamcm.core.cells import SUMS, Cells
 from streamcm.core.codebook import Label, TextBook
 from streamcm.core.grid import Grid
+from streamcm.core.pile import Pile, Source
 from streamcm.errors import InputError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.scores import ScoreHistogram
