@@ -109,6 +109,12 @@ def text():
     frame = pl.DataFrame({"t": truth, "p": prediction})
     peers = {"Polars": lambda: with_polars(frame, 3)}
     compare("batch, text labels in Arrow", lambda: ours(truth, prediction), peers, 1)
+    peers = {"Polars": lambda: with_polars(pl.DataFrame({"t": truth, "p": prediction}), 3)}
+    compare("the same, if Polars starts from Arrow too", lambda: ours(truth, prediction), peers)
+    coded = truth.dictionary_encode(), prediction.dictionary_encode()
+    enums = frame.cast(pl.Enum(names.to_pylist()))
+    peers = {"Polars": lambda: with_polars(enums, 3)}
+    compare("the same, as dictionaries", lambda: ours(*coded), peers)
 
 
 def small_batches():

@@ -6,7 +6,6 @@ python -m benchmarks.engines [--rows N] [--only partials|dask|spark]
 import argparse
 import contextlib
 import os
-import pickle
 import sys
 import tempfile
 import time
@@ -110,7 +109,7 @@ def write_files(folder, rows):
 
 def summed(timeline):
     """A Timeline puts off its last sum until it is used. The peers have done theirs."""
-    pickle.dumps(timeline)
+    timeline._decisions.sums(), timeline._scores.sums()
     return timeline
 
 

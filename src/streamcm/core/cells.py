@@ -64,6 +64,11 @@ class Cells:
     def negated(self) -> "Cells":
         return self.replace({name: -self[name] for name in SUMS if name in self or name == "n"})
 
+    def packed(self) -> "Cells":
+        """A copy that is cheap to keep, with each key in its narrowest type."""
+        dtypes = kernel.Index({k: v for k, v in self.columns.items() if k not in SUMS}).dtypes
+        return Cells({k: v.astype(dtypes.get(k, v.dtype)) for k, v in self.columns.items()})
+
     def summed(self, keys: Iterable[str] | None = None, *, if_cheap: bool = False) -> "Cells":
         """One row for each combination of `keys` (all of them by default), in sorted order.
 
@@ -79,9 +84,7 @@ class Cells:
         sums = {name: self.columns.get(name) for name in SUMS if name in self or name == "n"}
         index = kernel.Index(chosen)
         if if_cheap and not index.is_dense:
-            # Copies, as a column may still be the user's own array.
-            narrow = {name: key.astype(index.dtypes[name]) for name, key in chosen.items()}
-            return Cells(narrow | {k: v.copy() for k, v in sums.items() if v is not None})
+            return self
         cells, totals = kernel.sum_by(index, sums)
         return Cells(index.split(cells) | totals)
 

@@ -15,7 +15,7 @@ from streamcm.errors import InputError, RowError
 Array: TypeAlias = NDArray[Any]
 Column: TypeAlias = Any  # a numpy vector, an Arrow array or chunked array, or a list
 
-_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _SPAN = 1 << 14  # integers this close together serve as their own codes
 
 
@@ -49,6 +49,8 @@ def _unwrap(values: Any, name: str) -> Column:
         return values[0] if isinstance(values, pa.Table) else values[values.columns[0]]
     if isinstance(getattr(values, "dtype", None), np.dtype):
         return np.asarray(values)
+    if hasattr(getattr(values, "dtype", None), "tz"):  # pandas keeps zoned times in UTC
+        return np.asarray(values, values.dtype.base)
     with contextlib.suppress(pa.ArrowException):  # mixed types: go on to name the odd value
         if type(values).__module__.startswith("pandas"):
             return pa.array(values)
@@ -116,7 +118,7 @@ def factorize(block: Column) -> tuple[Array, Sequence[Any]]:
 
 
 def _signed(codes: Array) -> Array:
-    return codes.view(np.int64) if codes.dtype == np.uint64 else codes
+    return codes.view(np.int64) if codes.dtype == _UNSIGNED[8] else codes
 
 
 def _factorize_numpy(block: Array) -> tuple[Array, Sequence[Any]]:
@@ -131,7 +133,8 @@ def _factorize_numpy(block: Array) -> tuple[Array, Sequence[Any]]:
         block = block.astype(np.float64, copy=False)
     elif kind in "iu":
         # Seen as unsigned, a negative number is huge, so one pass checks both ends.
-        top = int(np.maximum.reduce(block.view(_UNSIGNED[block.itemsize])))
+        unsigned = block.view(_UNSIGNED[block.itemsize])
+        top = unsigned.item(unsigned.argmax())  # max() takes longer to start
         if top < (_SPAN if block.itemsize > 1 else 128):
             return _signed(block), range(top + 1)
         low, high = int(block.min()), int(block.max())

@@ -23,26 +23,30 @@ class Grid:
     weights: tuple[Array, Array] | None = None
 
     @staticmethod
-    def zeros(shape: Shape) -> "Grid":
-        return Grid(np.zeros(shape, np.int64))
+    def zeros(shape: Shape, dtype: Any = np.int64) -> "Grid":
+        return Grid(np.zeros(shape, dtype))
 
     @staticmethod
     def count(rows: int, encode: Callable[[int, int], Block], shape: Callable[[], Shape]) -> "Grid":
         """Count a batch. `shape` is asked after each block, as labels may be discovered."""
-        if 0 < rows <= BLOCK:
-            block = encode(0, rows)
-            return Grid._of(block, shape())
+        if not rows:
+            return Grid.zeros(shape())
+        first = encode(0, min(rows, BLOCK))
+        total = Grid._of(first, shape())
+        if rows <= BLOCK:
+            return total
         partials = []
 
         def count(blocks: Iterator[Block]) -> None:
-            grid = Grid.zeros(shape())
+            grid = Grid.zeros(shape(), np.int32 if rows < 2**31 else np.int64)  # half the cache
             for block in blocks:
                 grid = grid.grown(shape())
                 grid.add_rows(block)
             partials.append(grid)
 
-        in_blocks(rows, encode, count)
-        total = partials.pop().grown(shape())
+        # Threads with a large grid each would only push one another out of the cache.
+        in_blocks(rows, encode, count, first=BLOCK, alone=total.n.size > 2 * BLOCK)
+        total = total.grown(shape())
         for partial in partials:
             total.add(partial)
         return total
@@ -66,7 +70,7 @@ class Grid:
 
     def add_rows(self, block: Block) -> None:
         rows, columns, w = block
-        if self.n.size <= len(rows) // 2:
+        if self.n.shape == (2, 2):
             self.add(Grid._of(block, self.n.shape))
             return
         index = _index(rows, columns, self.n.shape)
@@ -74,7 +78,7 @@ class Grid:
             each = 1.0 if w is None else w
             for total, values in zip(self.weighted(), (each, each * each), strict=True):
                 np.add.at(total.reshape(-1), index, values)
-        np.add.at(self.n.reshape(-1), index, 1)
+        np.add.at(self.n.reshape(-1), index, self.n.dtype.type(1))
 
     @property
     def w(self) -> Array:
@@ -97,7 +101,7 @@ class Grid:
     def grown(self, shape: Shape) -> "Grid":
         if shape == self.n.shape:
             return self
-        grid = Grid.zeros(shape)
+        grid = Grid.zeros(shape, self.n.dtype)
         grid.add(self)
         return grid
 
@@ -143,7 +147,7 @@ class Grid:
 
 
 def _index(rows: Array, columns: Array, shape: Shape) -> Array:
-    index: Array = np.multiply(rows, shape[1], dtype=np.intp)
+    index: Array = rows.astype(np.intp, copy=False) * shape[1]
     index += columns
     return index
 

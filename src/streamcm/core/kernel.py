@@ -18,7 +18,11 @@ _THREADS_FROM = 8 * BLOCK
 
 
 def in_blocks(
-    rows: int, encode: Callable[[int, int], T], count: Callable[[Iterator[T]], object]
+    rows: int,
+    encode: Callable[[int, int], T],
+    count: Callable[[Iterator[T]], object],
+    first: int = 0,
+    alone: bool = False,
 ) -> None:
     """Feed `count` with `encode(start, stop)` of each block, in a call for each thread."""
 
@@ -30,9 +34,12 @@ def in_blocks(
                 row = None if error.row is None else start + error.row
                 raise RowError(error.name, row, error.value, error.reason) from None
 
-    starts = range(0, rows, BLOCK)
-    share = math.ceil(len(starts) / threads.count()) if rows >= _THREADS_FROM else max(rows, 1)
-    shares = [starts[at : at + share] for at in range(0, max(len(starts), 1), share)]
+    starts = range(first, rows, BLOCK)
+    if alone or rows < _THREADS_FROM:
+        count(encoded(starts))
+        return
+    share = math.ceil(len(starts) / threads.count())
+    shares = [starts[at : at + share] for at in range(0, len(starts), share)]
     list(threads.in_order(count, map(encoded, shares)))
 
 

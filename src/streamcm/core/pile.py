@@ -64,6 +64,10 @@ class Pile:
             self._small = 0
         self._make_room()
 
+    def fence(self) -> None:
+        """Say that the cells to come repeat none of those so far."""
+        self._newest = -(2**62)
+
     def add_source(self, source: Source) -> None:
         self.sources.append(source)
         self._is_summed = False
@@ -129,7 +133,7 @@ class Spool(Pile):
         return bool(self._size or self._runs)
 
     def _make_room(self) -> None:
-        if self._size <= (4 if self._runs else 12) * _CHUNK and self._repeats <= 4 * _CHUNK:
+        if self._size <= (4 if self._runs else 12) * _CHUNK and self._repeats <= 3 * _CHUNK:
             return
         is_in_order = self._repeats <= self._size // 4
         parts, self.parts = self.parts, []

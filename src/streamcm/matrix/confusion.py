@@ -224,10 +224,10 @@ class ConfusionMatrix(Readable):
                 f"proba has shape {vectors.shape}; expected a number for each of the "
                 f"labels {brief(book.ordered())}"
             )
-        best = vectors.argmax(1)  # a NaN wins, so it is enough to look at the winners
-        undefined = np.isnan(vectors[np.arange(len(best)), best])
-        if undefined.any():
-            raise RowError("proba", int(undefined.argmax()), math.nan, "which is no probability")
+        if np.isnan(vectors.min(initial=0)):
+            row = int(np.isnan(vectors).any(1).argmax())
+            raise RowError("proba", row, math.nan, "which is no probability")
+        best = vectors.argmax(1)
         if not book.declared:
             return best
         return pa.DictionaryArray.from_arrays(best, label_array(book.values))
@@ -235,7 +235,7 @@ class ConfusionMatrix(Readable):
     # A serving loop reads these two after every update, so they go straight to the cells.
     def precision(self, average: Average | None = "binary", label: Any = None) -> Any:
         """tp / (tp + fp): the share of alerts that were right."""
-        if self._binary and average == "binary" and label is None:
+        if label is None and average == "binary" and self._binary is not None:
             tp, fp, _, _ = self._binary
             hits = tp[0] + tp[2]
             return hits / (hits + fp[0] + fp[2] or math.nan)
@@ -243,7 +243,7 @@ class ConfusionMatrix(Readable):
 
     def recall(self, average: Average | None = "binary", label: Any = None) -> Any:
         """tp / (tp + fn): the share of positives that were caught."""
-        if self._binary and average == "binary" and label is None:
+        if label is None and average == "binary" and self._binary is not None:
             tp, _, fn, _ = self._binary
             hits = tp[0] + tp[2]
             return hits / (hits + fn[0] + fn[2] or math.nan)

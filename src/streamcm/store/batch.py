@@ -26,6 +26,8 @@ class Batch:
         self.parts = 0
 
     def new_part(self) -> int:
+        self.decisions.fence()
+        self.scores.fence()
         self.parts += 1
         return self.parts
 

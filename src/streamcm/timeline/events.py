@@ -45,16 +45,27 @@ def of_table(rows: Cells, step: int) -> list[Cells]:
 def counted(events: Cells) -> tuple[Cells, Cells]:
     """The decision cells and the score cells of some events."""
     events = _with_squares(events)
-    decisions = events.replace({"bin": None}).summed(if_cheap=True)
-    if "bin" not in events:
-        return decisions, Cells({})
-    scored = events.replace({"pred": None})
-    if events["bin"].min(initial=0) == NO_SCORE:
-        scored = scored.where(events["bin"] != NO_SCORE)
+    if not len(events):
+        return Cells({}), Cells({})
     # Rows from all over the calendar share few cells. A pile sums them once it has enough.
-    window = scored["window"]
-    is_scattered = len(window) > 0 and window[:64].max() > window[-64:].min()
-    return decisions, scored.summed(if_cheap=bool(is_scattered))
+    is_scattered = bool(events["window"][:64].max() > events["window"][-64:].min())
+    sides = _decided(events), _scored(events)
+    decisions, scores = sides[0].summed(if_cheap=True), sides[1].summed(if_cheap=is_scattered)
+    if decisions is sides[0] or (len(scores) and scores is sides[1]):
+        events = events.packed()  # one copy for both sides, as a column may be the user's own
+        decisions = _decided(events) if decisions is sides[0] else decisions
+        scores = _scored(events) if scores is sides[1] else scores
+    return decisions, scores
+
+
+def _decided(events: Cells) -> Cells:
+    return events.replace({"bin": None})
+
+
+def _scored(events: Cells) -> Cells:
+    if "bin" not in events:
+        return Cells({})
+    return events.replace({"pred": None}).where(events["bin"] != NO_SCORE)
 
 
 def _with_squares(rows: Cells) -> Cells:
