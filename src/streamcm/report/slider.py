@@ -24,7 +24,7 @@ _TRUTHS = np.arange(HIDDEN, 2)
 def sliders(scope: Scope, models: Sequence[Model]) -> dict[str | None, dict[str, Any]]:
     """By model. One that has no scores has no slider."""
     selection = scope.timeline._select(**scope.period.bounds(), **scope.choices)
-    bins = selection._from_scores(
+    bins = selection.from_scores(
         lambda cells: selection.within(cells).summed(["model", "truth", "bin"])
     )
     found = {}
@@ -79,7 +79,7 @@ def _metrics_at(bins: Cells, stops: Array, layout: Layout) -> list[Row]:
         | {name: split(bins[name]) for name in SUMS if name in bins}
     )
     return list(
-        to_table(rollup._figures(rollup._sums(cells, len(stops), layout), 0.95)).to_pylist()
+        to_table(rollup.figures(rollup.sums_by_row(cells, len(stops), layout), 0.95)).to_pylist()
     )
 
 

@@ -43,7 +43,7 @@ def metrics(
     placed = {"period": spans.of_window.take(of_cell)} | {k: ranks[k].take(cells[k]) for k in keys}
     rows, row = kernel.distinct(placed)
     size = len(rows["period"])
-    sums = _sums(cells.replace({"row": row}), size, layout)
+    sums = sums_by_row(cells.replace({"row": row}), size, layout)
 
     outlook = None
     if is_late and len(layout.labels) == 2:
@@ -76,14 +76,14 @@ def metrics(
         late["reached_age"] = end + selection.age * times.DAY <= selection.reached
 
     if len(layout.labels) == 2:
-        return to_table(columns | _figures(sums, confidence) | late)
+        return to_table(columns | figures(sums, confidence) | late)
     classes = len(layout.labels)
     each = np.repeat(np.arange(len(end)), classes)
     flat = {k: v.ravel() if v.ndim == 2 else v[each] for k, v in sums.items()}
     columns = {name: column.take(each) for name, column in columns.items()}
     columns["label"] = label_array(layout.labels).take(np.tile(np.arange(classes), len(end)))
     return to_table(
-        columns | _figures(flat, confidence) | {k: v.take(each) for k, v in late.items()}
+        columns | figures(flat, confidence) | {k: v.take(each) for k, v in late.items()}
     )
 
 
@@ -91,7 +91,7 @@ def _zone_name(tz: Any) -> str:
     return getattr(periods.zone(tz), "key", "UTC")
 
 
-def _sums(cells: Cells, size: int, layout: Layout) -> Columns:
+def sums_by_row(cells: Cells, size: int, layout: Layout) -> Columns:
     """All that a row of the table is computed from. With many classes, each has a column."""
     has = {name for name in ("w", "amount") if name in cells}
     cells = cells.net(["row", "truth", "pred"])
@@ -128,7 +128,7 @@ def _sums(cells: Cells, size: int, layout: Layout) -> Columns:
     return sums
 
 
-def _figures(sums: Columns, confidence: float) -> dict[str, Any]:
+def figures(sums: Columns, confidence: float) -> dict[str, Any]:
     def counts(name: str) -> Counts:
         return Counts(*(sums[f"{name}:{part}"] for part in Counts._fields))
 

@@ -120,7 +120,7 @@ class Selection:
                 ["window", *keys, "truth", "pred", "lag", "delay"]
             )
 
-        cells = self._from_scores(decided)
+        cells = self.from_scores(decided)
         self._check_scored(self.within(cells))
         return self._uncancelled(cells)
 
@@ -133,13 +133,11 @@ class Selection:
 
     def score_bins(self) -> Cells:
         """The score cells inside the range and `age`, by model, truth and bin."""
-        cells = self._from_scores(
-            lambda cells: self.within(cells).summed(["model", "truth", "bin"])
-        )
+        cells = self.from_scores(lambda cells: self.within(cells).summed(["model", "truth", "bin"]))
         self._check_scored(cells)
         return cells
 
-    def _from_scores(self, reduce: Callable[[Cells], Cells]) -> Cells:
+    def from_scores(self, reduce: Callable[[Cells], Cells]) -> Cells:
         return Pile(reduce(self._known(chunk)) for chunk in self._scores.chunks()).whole()
 
     def _check_scored(self, scored: Cells) -> None:

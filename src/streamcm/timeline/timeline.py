@@ -1,4 +1,4 @@
-"""Timeline: its updates, merges and the questions it answers."""
+"""Timeline: its updates and merges. `reading.py` has what can be read from it."""
 
 import functools
 import os
@@ -11,24 +11,20 @@ import pyarrow as pa
 from streamcm.core import kernel, times
 from streamcm.core.accumulator import Accumulator
 from streamcm.core.cells import SUMS, Cells
-from streamcm.core.codebook import Label, TextBook
-from streamcm.core.grid import Grid
+from streamcm.core.codebook import TextBook
 from streamcm.core.pile import Pile, Source
 from streamcm.errors import InputError
-from streamcm.matrix.confusion import ConfusionMatrix
-from streamcm.scores import ScoreHistogram
-from streamcm.timeline import events, rollup, tables
+from streamcm.timeline import events, tables
 from streamcm.timeline.intake import Intake
 from streamcm.timeline.layout import Layout, check_room, recoding
+from streamcm.timeline.reading import Readable
 from streamcm.timeline.selection import Selection
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from streamcm.core.sealed import Sealed
 
 
-class Timeline(Intake, Accumulator):
+class Timeline(Intake, Readable, Accumulator):
     """Confusion counts by window, model and segment.
 
     Parameters
@@ -94,22 +90,6 @@ class Timeline(Intake, Accumulator):
     def empty(self) -> Self:
         """A Timeline with these settings and no counts."""
         return self._of(self._layout, self._threshold, self._model, self._time_unit)
-
-    @property
-    def every(self) -> str:
-        return times.spell(self._layout.step)
-
-    @property
-    def by(self) -> tuple[str, ...]:
-        return self._layout.by
-
-    @property
-    def labels(self) -> list[Label]:
-        return list(self._layout.labels)
-
-    @property
-    def pos_label(self) -> Label | None:
-        return self._layout.pos_label
 
     @property
     def models(self) -> list[str | None]:
@@ -275,99 +255,6 @@ class Timeline(Intake, Accumulator):
         return Selection(
             self._layout, self._books, self._cells(), self._scores, self._heard, **choices
         )
-
-    def metrics(
-        self,
-        every: Any = None,
-        by: Any = (),
-        tz: Any = "UTC",
-        rolling: Any = None,
-        threshold: float | None = None,
-        as_of: Any = None,
-        age: Any = None,
-        *,
-        start: Any = None,
-        end: Any = None,
-        last: Any = None,
-        where: Mapping[str, Any] | None = None,
-        model: Any = None,
-        confidence: float = 0.95,
-    ) -> pa.Table:
-        """A row for each period, model and segment. docs/reference.md lists the columns.
-
-        Parameters
-        ----------
-        every, tz
-            "1d", "1w", "1mo", "all" and so on, in a time zone. None is as stored.
-        by
-            The segments to keep apart.
-        rolling
-            Each row sums this long a time, up to the end of its period.
-        threshold
-            What the figures would have been at this edge.
-        as_of
-            Only what had happened before this time.
-        age
-            Only labels that came in under this many days, so that windows compare fairly.
-        start, end, last
-            The predictions in [start, end), or in the `last` "7d" before the end or now.
-        where, model
-            Only these segment values, as {"country": "FR"} or with lists, and these models.
-        """
-        selection = self._select(
-            as_of=as_of, age=age, start=start, end=end, last=last, where=where, model=model
-        )
-        return rollup.metrics(selection, every, by, tz, rolling, threshold, confidence)
-
-    def matrix(
-        self,
-        start: Any = None,
-        end: Any = None,
-        where: Mapping[str, Any] | None = None,
-        model: Any = None,
-        *,
-        threshold: float | None = None,
-        **choices: Any,
-    ) -> ConfusionMatrix:
-        """The labelled rows as one matrix. It also takes `as_of`, `age` and `last`.
-
-        Of several models, name one; a list pools them.
-        """
-        selection = self._select(start=start, end=end, where=where, model=model, **choices)
-        cells = selection.within(selection.decisions(threshold, ["model"]))
-        grid = self._grid(selection, cells, "pred", len(self.labels))
-        return ConfusionMatrix._from_grid(grid, self.labels, self.pos_label)
-
-    def scores(
-        self,
-        start: Any = None,
-        end: Any = None,
-        where: Mapping[str, Any] | None = None,
-        model: Any = None,
-        **choices: Any,
-    ) -> ScoreHistogram:
-        """The labelled rows as one histogram. The arguments are those of `matrix`."""
-        selection = self._select(start=start, end=end, where=where, model=model, **choices)
-        histogram = ScoreHistogram(self._layout.bins.to_json(), self.labels, self.pos_label)
-        histogram._grid = self._grid(
-            selection, selection.score_bins(), "bin", self._layout.bins.size
-        )
-        return histogram
-
-    def _grid(self, selection: Selection, cells: Cells, across: str, size: int) -> Grid:
-        selection.check_one_model(cells)
-        cells = self._layout.presuming(cells).net(["truth", across])
-        cells = cells.where(cells["truth"] >= 0)
-        grid = Grid.zeros((len(self.labels), size))
-        weights = (cells["w"], cells["w2"]) if "w" in cells else None
-        grid.add(Grid(cells["n"], weights), (cells["truth"], cells[across]))
-        return grid
-
-    def plot(self, every: Any = "1d", **choices: Any) -> "Figure":
-        """Precision and recall over time. The arguments are those of `metrics`."""
-        from streamcm.timeline.chart import over_time
-
-        return over_time(self.metrics(every, **choices), choices.get("tz", "UTC"))
 
     def to_arrow(self) -> pa.Table:
         """The decision counts as a tidy table whose sums are the totals.
