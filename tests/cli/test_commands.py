@@ -110,6 +110,12 @@ def test_a_bad_row_names_its_place_and_nothing_is_written(run, column, value, by
     assert (snapshot("s.cm"), Path("new.cm").exists()) == (before, False)
 
 
+def test_an_empty_cell_is_called_empty(run):
+    Path("gap.csv").write_text("y,score\n1,0.9\n0,\n")
+    error = run("matrix gap.csv --true y --score score --threshold 0.5", 2).stderr
+    assert "gap.csv, line 3: column 'score' is empty" in error
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -120,7 +120,8 @@ class _Reading:
                 column = self._columns.get(error.name)
                 subject = f"column {column.name!r}" if column else error.name
                 place = None if error.row is None else piece.place(before + error.row)
-                raise FileError(f"{subject} {error.problem}", place) from None
+                problem = f"is empty, {error.reason}" if error.value is None else error.problem
+                raise FileError(f"{subject} {problem}", place) from None
             before += _length(batch)
         return results
 
