@@ -22,7 +22,7 @@ from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.readers import Column, Kind, Options, Source
 from streamcm.store import journal
 from streamcm.store.batch import Batch
-from streamcm.store.digest import Digest, fingerprint
+from streamcm.store.digest import Digest, fingerprint, row_hashes
 from streamcm.store.files import Counted, admit
 from streamcm.store.journal import Journal
 from streamcm.store.runs import Log
@@ -92,20 +92,21 @@ class _Piece:
     cells: list[tuple[Cells, Cells]]  # decisions and scores
     first: int
     last: int
-    sums: dict[str, int]  # of the bits of each number, to tell one content from another
+    hashes: int
 
 
 def _count(template: Timeline, books: Books, batch: dict[str, pa.Array]) -> _Piece:
     size, encode = template._encoder(books, **_arguments(batch, template.by))
     rows = encode(0, size)
-    exact = {name: rows[name] for name in ("time", "amount", "w") if name in rows}
+    # What is read, and not what follows from it, so that the threshold makes no difference.
+    read = rows if "y_pred" in batch else rows.replace({"pred": None})
     if "y_score" in batch:
-        exact["score"] = numbers(cut(batch["y_score"], 0, size), "y_score")
+        read = read.replace({"score": numbers(cut(batch["y_score"], 0, size), "y_score")})
     return _Piece(
         list(map(events.counted, events.of_table(rows, template._layout.step))),
         int(rows["time"].min()),
         int(rows["time"].max()),
-        {name: int(values.view(np.uint64).sum()) for name, values in exact.items()},
+        row_hashes(read, template._layout, books),
     )
 
 
@@ -124,7 +125,7 @@ def count_files(
     batch = Batch(template._layout)
     columns, count = _columns(names, template.by), functools.partial(_count, template, batch.books)
     files = [
-        _gather(batch, source, pieces, bool(names.get("y_pred")))
+        _gather(batch, source, pieces, any(map(names.get, ("y_score", "amount"))))
         for source, pieces in readers.scan(sources, columns, options, count, advance)
     ]
     batch.thresholds = newest(
@@ -135,35 +136,30 @@ def count_files(
     return [f"{file.name}: {file.outcome}" for file in files]
 
 
-def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], is_decided: bool) -> Counted:
+def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], has_numbers: bool) -> Counted:
     """Put a file's cells in a part of the batch, and say what its content is."""
     part, decisions = batch.new_part(), Spool()
-    ends, sums = [], dict[str, int]()
+    ends, hashes = [], 0
     for piece in pieces:
         for cells, scores in piece.cells:
             decisions.add(cells)
             batch.add(part, [], [scores])
         ends += [piece.first, piece.last]
-        sums = {name: (sums.get(name, 0) + value) % 2**64 for name, value in piece.sums.items()}
+        hashes = (hashes + piece.hashes) % 2**64
 
     counts, size, codes = Digest(batch.layout, batch.books), 0, set[int]()
-    rows = counts if is_decided else Digest(batch.layout, batch.books)
     for cells in decisions.chunks():
         batch.add(part, [cells], [])
         counts.add(cells)
-        if not is_decided:
-            rows.add(cells.replace({"pred": None}))
         size += int(cells["n"].sum())
         codes.update(np.flatnonzero(np.bincount(cells["model"])).tolist())
     # The same rows are the same content in any order and format, and at any threshold.
     # But a few rows with round times could be another shard's too: then the bytes decide.
     span = min(ends, default=0), max(ends, default=0)
     is_telling = any(end % (60 * times.SECOND) for end in span) or (
-        span[0] < span[1] and bool(sums.keys() & {"score", "amount"})
+        span[0] < span[1] and has_numbers
     )
-    content = fingerprint(
-        (rows.value[0], sorted(sums.items())), None if is_telling else _bytes_hash(source)
-    )
+    content = fingerprint(hashes, None if is_telling else _bytes_hash(source))
     path = None if source.is_stdin else os.path.realpath(source.path)
     models = [batch.books["model"].values[code] for code in sorted(codes)]
     return Counted(source.name, path, content, part, size, *span, counts.value, models)

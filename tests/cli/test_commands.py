@@ -262,3 +262,19 @@ def test_a_placeholder_date_costs_one_cell_in_every_command(run, stray, column):
     run("report s.cm -o report.html")
     run("export s.cm -o counts.parquet")
     assert sum(pq.read_table("counts.parquet")["n"].to_pylist()) == 21
+
+
+@pytest.mark.parametrize("column", ["score", "amount", "ts"])
+def test_the_same_values_on_other_rows_are_other_content(run, column):
+    rows = {"ts": ["2026-03-02 09:14:07", "2026-03-02 09:20:41"], "y": [1, 0], "p": [1, 0]}
+    rows |= {"score": [0.25, 0.5], "amount": [2, 8]}
+    pl.DataFrame(rows).write_csv("a.csv")
+    pl.DataFrame(rows | {column: rows[column][::-1]}).write_csv("b.csv")
+    pl.DataFrame(rows).reverse().write_parquet("c.parquet")
+    options = "--time ts --true y --pred p --score score --amount amount"
+    said = run(f"ingest s.cm a.csv b.csv c.parquet {options}").stdout.splitlines()
+    assert said == [
+        "a.csv: took 2 rows",
+        "b.csv: took 2 rows",
+        "c.parquet: already taken as a.csv; nothing changed",
+    ]

@@ -315,3 +315,29 @@ def test_snapshots_count_once_though_their_counts_may_be_equal(store, tmp_path):
         store.merge(paths[1])
     store.merge(paths[1], replace=True)
     assert counts(store) == BOTH
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"w": [1, 3, 1]}, {"w": [2, 2, 1]}),
+        ({"amount": [5e12, 0, 100]}, {"amount": [5e12, 0, 120]}),
+    ],
+)
+def test_replace_takes_the_smallest_correction(old, new, tmp_path):
+    store, timelines = Store(tmp_path), [Timeline(), Timeline()]
+    for timeline, numbers in zip(timelines, (old, new), strict=True):
+        timeline.update_many([1, 1, 1], [1, 1, 0], time=T0, **numbers)
+        assert store.write(timeline, "key", replace=True)
+    assert store.read().metrics().equals(timelines[1].metrics())
+    assert not store.write(timelines[1], "key", replace=True)
+
+
+def test_a_snapshot_with_other_scores_and_the_same_decisions_is_other_content(tmp_path):
+    store, path = Store(tmp_path / "s.cm"), tmp_path / "shard.parquet"
+    for scores in ([0.9, 0.1], [0.6, 0.4]):
+        timeline = Timeline()
+        timeline.update_many([1, 0], [1, 0], scores, T0)
+        timeline.to_parquet(path)
+        store.merge(path, replace=True)
+    assert counts(store, threshold=0.7) == [[1, 0], [1, 0]]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.expected import DELAYS, SPAN, simulated, trial
+from streamcm import Timeline
 
 
 @pytest.mark.parametrize("drop", [0, 0.3])
@@ -50,3 +51,25 @@ def test_a_final_window_is_where_it_ends_and_a_short_history_says_why_not():
     (young,) = timeline.metrics("all", as_of="2026-01-20").to_pylist()
     assert young["recall_expected"] is None
     assert young["expected_note"].startswith("too little history")
+
+
+def test_expected_values_do_not_depend_on_how_far_the_cells_are_summed():
+    random, rows = np.random.default_rng(0), 50_000
+    time = np.datetime64("2025-01-01", "s") + random.integers(0, 120 * 86_400, rows)
+    is_fraud = random.random(rows) < 0.05
+    score = random.beta(1 + 3 * is_fraud, 6 - 4 * is_fraud)
+    delay = np.where(score > 0.8, 60, random.exponential(10 * 86_400, rows).astype(int))
+    timeline = Timeline(threshold=0.5, presume=0, matures="60d", by=["shop"])
+    timeline.update_many(
+        np.where(is_fraud, 1, np.nan),
+        y_score=score,
+        time=time,
+        label_time=time + delay,
+        observable=score <= 0.8,
+        segment={"shop": random.integers(0, 20, rows)},
+    )
+    before = timeline.metrics("1w", as_of="2025-04-28")
+    timeline.to_arrow()
+    assert timeline.metrics("1w", as_of="2025-04-28").equals(before)
+    final = timeline.metrics("1w")["precision"][len(before) - 1].as_py()
+    assert before["precision_expected"][-1].as_py() == pytest.approx(final, abs=0.05)

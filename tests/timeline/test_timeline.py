@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from support import T0, counted, payments, timeline_of
 
-from streamcm import Timeline, limits
+from streamcm import Monitor, Timeline, limits
 
 SECONDS = int(T0.timestamp())
 
@@ -225,3 +225,17 @@ def test_the_callers_arrays_are_not_kept():
     timeline.update_many([1, 1], [1, 1], time=time, amount=amount)
     amount[:] = 99
     assert timeline.metrics("all")["money_caught"].to_pylist() == [3]
+
+
+def test_the_table_has_no_rounding_residue_but_keeps_money_that_moved(tmp_path):
+    time = np.array(["2026-03-02T09:10"] * 2 + ["2024-01-01"], "M8[s]")
+    timeline = Timeline()
+    timeline.update_many([1, 1, 0], [1, 1, 0], w=[0.1, 0.2, 1], time=time, label_time=time + 60)
+    assert timeline.to_arrow()["n"].to_pylist() == [1, 2]
+
+    with Monitor(tmp_path, threshold=0.5) as monitor:
+        monitor.log_predictions(["a", "b"], y_score=[0.9, 0.9], amount=[10, 30], time="2026-03-02")
+        monitor.log_labels(["a", "b"], [1, 0], "2026-03-03")
+        monitor.log_labels(["a", "b"], [0, 1], "2026-03-04")
+    rows = monitor.store.read().to_arrow().to_pylist()
+    assert sum(row["amount"] for row in rows if row["y_true"] == 1) == 30

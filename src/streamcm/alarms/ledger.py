@@ -37,10 +37,11 @@ def without_strays(cells: Cells, step: int) -> Cells:
         return cells
     predicted = cells["window"] // (DAY // step)
     arrived = (cells["window"] + cells["lag"]) // (DAY // step)
-    found, at = kernel.distinct({"day": arrived})
+    net = cells.replace({"day": arrived}).summed(["day", "truth"])
+    found, at = kernel.distinct({"day": net["day"]})
     days = found["day"]
     run = np.append(0, np.cumsum(np.diff(days) > 14))
-    rows = np.bincount(run, np.bincount(at, np.maximum(cells["n"], 0)))
+    rows = np.bincount(run, np.bincount(at, np.maximum(net["n"], 0)))
     main = days[run == rows.argmax()]
     remote = (np.bincount(run) < 3)[run] & ((days < main[0] - 365) | (days > main[-1] + 365))
     strays = days[(remote | (rows < _FEW)[run]) & (run != rows.argmax())]

@@ -1,4 +1,7 @@
-"""Tells whether two sets of cells hold equal counts, however they were batched or coded."""
+"""Tells whether two sets of cells or rows are equal, however they were batched or coded.
+
+Part of the file format: with other arithmetic, what a store has taken would count again.
+"""
 
 import functools
 import hashlib
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamcm.core.cells import Cells
+from streamcm.core.columns import Array
 from streamcm.store.ids import mixed
 from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
 
@@ -25,37 +29,41 @@ def _number(name: str, value: Any) -> int:
 
 
 class Digest:
-    """The sums of n, w and amount, each cell weighted by a hash of its key.
+    """The sums of n, w, w2 and amount, each cell weighted by a hash of its key.
 
     Being a sum, it does not mind how cells are split or ordered.
     """
 
     def __init__(self, layout: Layout, books: Books) -> None:
-        self._values = {name: book.values for name, book in books.items() if name != "owner"}
-        self._values |= {name: [*layout.labels, HIDDEN, SILENT] for name in ("truth", "pred")}
-        self._rows, self._w, self._amount = 0, 0.0, 0.0
+        self._layout, self._books = layout, books
+        self._rows, self._sums = 0, dict.fromkeys(("w", "w2", "amount"), 0.0)
 
     def add(self, cells: Cells, section: int = 0) -> None:
-        tables = {
-            name: np.array([_number(name, value) for value in values.copy()], np.uint64)
-            for name, values in self._values.items()
-            if name != "pred" or name in cells
-        }
-        for piece in cells.pieces(1 << 16):
-            key = np.full(len(piece), section, np.uint64)
-            for name, table in tables.items():
-                key += table.take(piece[name])
+        for piece in cells.pieces(1 << 18):
+            key = _coded(piece, self._layout, self._books) + np.uint64(section)
             for name in filter(piece.__contains__, ("window", "lag", "delay", "bin")):
                 key += piece[name].astype(np.uint64) * np.uint64(_number(name, None) | 1)
             key = mixed(key, _MIXER)
             self._rows += int((key * piece["n"].astype(np.uint64)).sum())
             weight = 1 + (key >> np.uint64(11)).view(np.int64) / 2.0**53
-            self._w += float((weight * piece["w"]).sum())
-            self._amount += float((weight * piece["amount"]).sum())
+            for name in self._sums:
+                self._sums[name] += float((weight * piece[name]).sum())
 
     @property
     def value(self) -> list[Any]:
-        return [f"{self._rows % 2**64:016x}", self._w, self._amount]
+        return [f"{self._rows % 2**64:016x}", *self._sums.values()]
+
+
+def _coded(cells: Cells, layout: Layout, books: Books) -> Array:
+    """A number for the labels, the model and the segments of each row, whatever their codes."""
+    labels = [*layout.labels, HIDDEN, SILENT]
+    known = {name: book.values.copy() for name, book in books.items() if name != "owner"}
+    known |= {"truth": labels} | ({"pred": labels} if "pred" in cells else {})
+    key = np.zeros(len(cells), np.uint64)
+    for name, values in known.items():
+        table = np.array([_number(name, value) for value in values], np.uint64)
+        key += table.take(cells[name]) if len(table) > 1 else table
+    return key
 
 
 def digest(sections: Iterable[Iterable[Cells]], layout: Layout, books: Books) -> list[Any]:
@@ -64,6 +72,16 @@ def digest(sections: Iterable[Iterable[Cells]], layout: Layout, books: Books) ->
         for cells in chunks:
             total.add(cells, section)
     return total.value
+
+
+def row_hashes(rows: Cells, layout: Layout, books: Books) -> int:
+    """The sum of a hash of each whole row, with its exact time, `score` and so on."""
+    key = _coded(rows, layout, books)
+    for name in ("time", "label_time", "score", "amount", "w", "hidden"):
+        if name in rows:
+            key += (rows[name].astype(np.int64) if name == "hidden" else rows[name]).view(np.uint64)
+            key = mixed(key, _number(name, None) | 1)
+    return int(key.sum())
 
 
 def same(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:

@@ -76,7 +76,8 @@ class _Merger:
         timeline = Timeline._read(file)
         batch, step = self._batch(timeline._layout, path), timeline._layout.step
         batch.add_timeline(part := batch.new_part(), timeline)
-        counts = digest([timeline._decisions.chunks()], timeline._layout, timeline._books)
+        cells = timeline._decisions.chunks(), timeline._scores.chunks()
+        counts = digest(cells, timeline._layout, timeline._books)
         first, last = file.footer["windows"] or (0, 0)
         # Two shards may well have equal counts, so counts alone do not make a file a repeat.
         # Its id does, in a copy, and so do equal counts at the same path, from a shard run again.

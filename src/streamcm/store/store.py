@@ -122,7 +122,8 @@ class Store:
 
         def plan(view: View) -> tuple[dict[int, str], dict[str, Json]]:
             old = view.entries.get(key)
-            if old and same(old["digest"], content):
+            # A small correction beside a huge sum looks like rounding, and must still replace.
+            if old and (old["digest"] == content if replace else same(old["digest"], content)):
                 return {}, {}
             if old and not replace:
                 raise InputError(

@@ -38,6 +38,8 @@ class History:
 
     def __init__(self, cells: Cells, layout: Layout, now: int) -> None:
         horizon = None if layout.matures is None else -(-layout.matures // layout.step) + 1
+        # Signs and sizes are read below, and must not depend on how far the cells were summed.
+        cells = cells.summed(["window", "lag", "truth", "pred"])
         labels = cells.where(cells["truth"] >= 0)
         self.curves = {
             k.name: Development.learn(labels.where(of_kind(labels, k, layout)), now, horizon)
@@ -63,7 +65,7 @@ class History:
                 f"too little history: labels were still arriving after {days * 3 // 4} days"
             )
         # An alert that is confirmed stops being a presumed false one, unless it was hidden.
-        left = cells.where((cells["n"] < 0) & (cells["pred"] == layout.positive))
+        left = cells.where((cells["lag"] > 0) & (cells["pred"] == layout.positive))
         silent, hidden = (-int(left["n"][left["truth"] == code].sum()) for code in (SILENT, HIDDEN))
         self.presumed = 0.0 if layout.presume is None else 1 - hidden / max(silent + hidden, 1)
 

@@ -171,6 +171,9 @@ def reader(file: "Sealed", layout: Layout, books: Books) -> Callable[[str], Iter
 
 def tidy(decisions: Cells, layout: Layout, books: Books) -> pa.Table:
     """The decision cells for people: plain text, no nulls for defaults, and silence presumed."""
+    # A later window's changes may cancel in rows and not in money. Anything else is rounding.
+    moved = [abs(decisions[k]) > 1e-13 * abs(decisions[k]).max(initial=0) for k in ("w", "amount")]
+    decisions = decisions.where((decisions["n"] != 0) | (decisions["lag"] > 0) & np.any(moved, 0))
     found = to_columns(layout.presuming(decisions), DECISIONS, layout, books)
     rows, truth = len(decisions), decisions["truth"]
     defaults = {
