@@ -70,7 +70,7 @@ def as_array(values: Any) -> Array:
 
 
 def common_length(columns: Mapping[str, Sized]) -> int:
-    lengths = {len(column) for column in columns.values()}
+    lengths = set(map(len, columns.values()))
     if len(lengths) > 1:
         found = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())
         raise InputError(f"the columns differ in length: {found}")

@@ -33,12 +33,13 @@ def in_blocks(
     def encoded(starts: Iterable[int]) -> Iterator[T]:
         for start in starts:
             try:
-                yield encode(start, min(start + BLOCK, rows))
+                yield encode(start, min(start + size, rows))
             except RowError as error:
                 row = None if error.row is None else start + error.row
                 raise RowError(error.name, row, error.value, error.reason) from None
 
-    starts = range(first, rows, BLOCK)
+    size = BLOCK // 4 if alone else BLOCK  # threads need long steps between turns at the GIL
+    starts = range(first, rows, size)
     if alone or rows < _THREADS_FROM:
         count(encoded(starts))
         return

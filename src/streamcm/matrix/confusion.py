@@ -172,7 +172,7 @@ class ConfusionMatrix(Readable):
         rows = columns.common_length(given)
         if not rows:
             return
-        book, known = self._book, len(self._book)
+        book, known = self._book, len(self._book.values)
         skips, skipped = "skip" in (book.missing, book.unknown), []
 
         def encode(start: int, stop: int) -> Block:

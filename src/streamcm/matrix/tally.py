@@ -35,18 +35,22 @@ class Tally:
 
     def add(self, grid: Grid) -> None:
         """Take over a grid in the book's order."""
-        if len(self.book) > FEW:
+        if len(self.book.values) > FEW:
             if self.bulk is None:
                 self.bulk = grid
             else:
                 self.dense().add(grid)
             return
         labels = self.book.values
+        if grid.weights:
+            for i, j in np.argwhere(grid.n).tolist():
+                _add(self.cell(labels[i], labels[j]), grid, (i, j))
+            return
         for i, row in enumerate(grid.n.tolist()):
             for j, n in enumerate(row):
-                if n and grid.weights:
-                    _add(self.cell(labels[i], labels[j]), grid, (i, j))
-                elif n:
+                try:
+                    self.cells[labels[i]][labels[j]][0] += n
+                except KeyError:
                     self.cell(labels[i], labels[j])[0] += n
 
     def remove(self, truth: Label, prediction: Label, w: float | None) -> None:

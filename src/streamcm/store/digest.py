@@ -13,6 +13,7 @@ import numpy as np
 
 from streamcm.core.cells import Cells
 from streamcm.core.columns import Array
+from streamcm.core.kernel import Index
 from streamcm.store.ids import mixed
 from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
 
@@ -59,11 +60,14 @@ def _coded(cells: Cells, layout: Layout, books: Books) -> Array:
     labels = [*layout.labels, HIDDEN, SILENT]
     known = {name: book.values.copy() for name, book in books.items() if name != "owner"}
     known |= {"truth": labels} | ({"pred": labels} if "pred" in cells else {})
-    key = np.zeros(len(cells), np.uint64)
+    keys = {name: cells[name] for name in known}
+    index = Index(keys)
+    if is_few := index.size < index.rows // 8:  # then one look-up a row serves all columns
+        keys = index.split(np.arange(index.size))
+    key = np.zeros(len(keys["truth"]), np.uint64)
     for name, values in known.items():
-        table = np.array([_number(name, value) for value in values], np.uint64)
-        key += table.take(cells[name]) if len(table) > 1 else table
-    return key
+        key += np.array([_number(name, v) for v in values], np.uint64).take(keys[name])
+    return key.take(index.numbers()) if is_few else key
 
 
 def digest(sections: Iterable[Iterable[Cells]], layout: Layout, books: Books) -> list[Any]:
