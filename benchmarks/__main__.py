@@ -1,4 +1,4 @@
-"""python -m benchmarks [SUITE...]. With no suite it runs them all, in about half an hour."""
+"""python -m benchmarks [SUITE...]. With no suite it runs them all, in about 45 minutes."""
 
 import importlib
 import os

@@ -237,16 +237,16 @@ class ConfusionMatrix(Readable):
         """tp / (tp + fp): the share of alerts that were right."""
         if label is None and average == "binary" and self._binary is not None:
             tp, fp, _, _ = self._binary
-            hits = tp[0] + tp[2]
-            return hits / (hits + fp[0] + fp[2] or math.nan)
+            hits = tp[0] + tp[2] if tp[1] else tp[0]
+            return hits / (hits + (fp[0] + fp[2] if fp[1] else fp[0]) or math.nan)
         return super().precision(average, label)
 
     def recall(self, average: Average | None = "binary", label: Any = None) -> Any:
         """tp / (tp + fn): the share of positives that were caught."""
         if label is None and average == "binary" and self._binary is not None:
             tp, _, fn, _ = self._binary
-            hits = tp[0] + tp[2]
-            return hits / (hits + fn[0] + fn[2] or math.nan)
+            hits = tp[0] + tp[2] if tp[1] else tp[0]
+            return hits / (hits + (fn[0] + fn[2] if fn[1] else fn[0]) or math.nan)
         return super().recall(average, label)
 
     def _one(self, label: Any = None, squared: bool = False) -> Counts:
