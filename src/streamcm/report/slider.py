@@ -24,9 +24,7 @@ _TRUTHS = np.arange(HIDDEN, 2)
 def sliders(scope: Scope, models: Sequence[Model]) -> dict[str | None, dict[str, Any]]:
     """By model. One that has no scores has no slider."""
     selection = scope.timeline._select(**scope.period.bounds(), **scope.choices)
-    bins = selection.from_scores(
-        lambda cells: selection.within(cells).summed(["model", "truth", "bin"])
-    )
+    bins = selection.score_bins()
     found = {}
     for model in models:
         mine = bins.where(bins["model"] == selection.books["model"].codes[model.name])

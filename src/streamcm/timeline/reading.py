@@ -114,9 +114,9 @@ class Readable:
         """The labelled rows as one histogram. The arguments are those of `matrix`."""
         selection = self._select(start=start, end=end, where=where, model=model, **choices)
         histogram = ScoreHistogram(self._layout.bins.to_json(), self.labels, self.pos_label)
-        histogram._grid = self._grid(
-            selection, selection.score_bins(), "bin", self._layout.bins.size
-        )
+        cells = selection.score_bins()
+        selection.check_scored(cells)
+        histogram._grid = self._grid(selection, cells, "bin", self._layout.bins.size)
         return histogram
 
     def _grid(self, selection: Selection, cells: Cells, across: str, size: int) -> Grid:

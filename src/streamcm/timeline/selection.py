@@ -120,8 +120,8 @@ class Selection:
                 ["window", *keys, "truth", "pred", "lag", "delay"]
             )
 
-        cells = self.from_scores(decided)
-        self._check_scored(self.within(cells))
+        cells = self._from_scores(decided)
+        self.check_scored(self.within(cells))
         return self._uncancelled(cells)
 
     def _uncancelled(self, cells: Cells) -> Cells:
@@ -133,14 +133,12 @@ class Selection:
 
     def score_bins(self) -> Cells:
         """The score cells inside the range and `age`, by model, truth and bin."""
-        cells = self.from_scores(lambda cells: self.within(cells).summed(["model", "truth", "bin"]))
-        self._check_scored(cells)
-        return cells
+        return self._from_scores(lambda cells: self.within(cells).summed(["model", "truth", "bin"]))
 
-    def from_scores(self, reduce: Callable[[Cells], Cells]) -> Cells:
+    def _from_scores(self, reduce: Callable[[Cells], Cells]) -> Cells:
         return Pile(reduce(self._known(chunk)) for chunk in self._scores.chunks()).whole()
 
-    def _check_scored(self, scored: Cells) -> None:
+    def check_scored(self, scored: Cells) -> None:
         rows = int(self.within(self._known(self._decisions))["n"].sum())
         if lacking := rows - int(scored["n"].sum()):
             raise InputError(
