@@ -4,7 +4,6 @@ import boost_histogram as bh
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import rapidstats.metrics
 import torch
 from river import metrics as river
 from sklearn.metrics import confusion_matrix
@@ -89,14 +88,9 @@ def batch(classes, target, peers=None):
         metric.update(*tensors)
         return metric.compute().numpy()
 
-    def with_rapidstats():
-        found = rapidstats.metrics.confusion_matrix(frame["t"], frame["p"])
-        return [[found.tn, found.fp], [found.fn, found.tp]]
-
     ways = {
         "torchmetrics": with_torch,
         "Polars": lambda: with_polars(frame, classes),
-        "rapidstats": with_rapidstats,
         "scikit-learn": lambda: confusion_matrix(truth, prediction),
     }
     name = "0/1 int64" if classes == 2 else f"{classes:,} classes"
@@ -158,7 +152,7 @@ def scores():
 
 def main():
     one_row()
-    batch(2, 2.5, ["Polars", "rapidstats", "torchmetrics"])
+    batch(2, 2.5, ["Polars", "torchmetrics"])
     batch(10, 2.5, ["torchmetrics"])
     batch(10, 2, ["Polars"])
     batch(1000, 25, ["scikit-learn"])

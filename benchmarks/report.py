@@ -38,7 +38,7 @@ def simulate(store: streamcm.Store, per_day: int) -> None:
             np.where(arrived, is_fraud, np.nan),
             y_score=score,
             time=_START + seconds,
-            label_time=np.where(arrived, _START + labelled, np.datetime64("NaT")),
+            label_time=np.where(arrived, _START + labelled, np.datetime64("NaT", "us")),
             amount=random.lognormal(3.6, 0.9, per_day).round(2),
             segment={"country": random.choice(countries, per_day)},
         )

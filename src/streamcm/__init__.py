@@ -1,44 +1,24 @@
 """What a production model's precision and recall really are, over time."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from streamcm.alarms import Verdict, check
-    from streamcm.core.accumulator import merge
-    from streamcm.errors import InputError, RowError, StoreError
-    from streamcm.matrix.confusion import ConfusionMatrix
-    from streamcm.matrix.dropin import confusion_matrix
-    from streamcm.matrix.multilabel import MultiLabelConfusionMatrix
-    from streamcm.monitor import Monitor
-    from streamcm.report import write_report
-    from streamcm.scores import ScoreHistogram
-    from streamcm.snapshots import read_parquet
-    from streamcm.store.store import Store
-    from streamcm.timeline.timeline import Timeline
-
-__version__ = "0.1.0"
-
 # Each name loads on first use, so that `streamcm --help` waits for neither numpy nor pyarrow.
-_HOMES = {
-    "ConfusionMatrix": "matrix.confusion",
-    "InputError": "errors",
-    "Monitor": "monitor",
-    "MultiLabelConfusionMatrix": "matrix.multilabel",
-    "RowError": "errors",
-    "ScoreHistogram": "scores",
-    "Store": "store.store",
-    "StoreError": "errors",
-    "Timeline": "timeline.timeline",
-    "Verdict": "alarms",
-    "check": "alarms",
-    "confusion_matrix": "matrix.dropin",
-    "merge": "core.accumulator",
-    "read_parquet": "snapshots",
-    "write_report": "report",
-}
-_INTEGRATIONS = ("dask", "prometheus", "river", "spark")
+lazy import streamcm.dask as dask  # noqa: F401
+lazy import streamcm.prometheus as prometheus  # noqa: F401
+lazy import streamcm.river as river  # noqa: F401
+lazy import streamcm.spark as spark  # noqa: F401
+lazy from streamcm.alarms import Verdict, check
+lazy from streamcm.counts.accumulator import merge
+lazy from streamcm.errors import InputError, RowError, StoreError
+lazy from streamcm.matrix.confusion import ConfusionMatrix
+lazy from streamcm.matrix.dropin import confusion_matrix
+lazy from streamcm.matrix.multilabel import MultiLabelConfusionMatrix
+lazy from streamcm.monitor import Monitor
+lazy from streamcm.report import write_report
+lazy from streamcm.scores import ScoreHistogram
+lazy from streamcm.snapshots import read_parquet
+lazy from streamcm.store.store import Store
+lazy from streamcm.timeline.timeline import Timeline
 
+__version__ = "0.2.0"
 __all__ = [
     "ConfusionMatrix",
     "InputError",
@@ -56,16 +36,3 @@ __all__ = [
     "read_parquet",
     "write_report",
 ]
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in _INTEGRATIONS:
-            return importlib.import_module(f"streamcm.{name}")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'streamcm' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"streamcm.{_HOMES[name]}"), name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return [*__all__, "__version__"]

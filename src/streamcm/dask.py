@@ -1,24 +1,26 @@
 """Counts a Dask DataFrame where its partitions are."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import dask.dataframe as dd
 
 from streamcm.errors import InputError, needs_extra
-from streamcm.partials import FAN_IN, A, Job, pack
-
-if TYPE_CHECKING:
-    import dask.dataframe as dd
+from streamcm.matrix.confusion import ConfusionMatrix
+from streamcm.partials import FAN_IN, Job, pack
+from streamcm.scores import ScoreHistogram
+from streamcm.timeline.timeline import Timeline
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings of malloc
 
 
-def accumulate(ddf: dd.DataFrame, template: A, **columns: Any) -> A:
+def accumulate[A: (ConfusionMatrix, ScoreHistogram, Timeline)](
+    ddf: dd.DataFrame, template: A, **columns: Any
+) -> A:
     """What `template.update_many` would make of all the rows, as a new accumulator.
 
     Parameters

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from river import linear_model, optim
 
-from streamcm.core.columns import Array
-from streamcm.core.times import DAY
 from streamcm.errors import InputError
 from streamcm.monitor import Monitor
 from streamcm.store.store import Store
 from streamcm.timeline.timeline import Timeline
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 MONEY = ["money_caught", "money_missed", "money_wrongly_blocked"]
 
@@ -39,7 +40,6 @@ def _payments(random: np.random.Generator, days: int, per_day: int) -> dict[str,
 
 
 def _scores(random: np.random.Generator, features: Array) -> Array:
-    from river import linear_model, optim
 
     def rows(features: Array) -> Any:
         return ({"velocity": a, "distance": b} for a, b in features.tolist())

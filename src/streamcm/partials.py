@@ -3,23 +3,21 @@
 import dataclasses
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import pyarrow as pa
 
-from streamcm.core.accumulator import Accumulator
+from streamcm.counts.accumulator import Accumulator
 from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.scores import ScoreHistogram
 from streamcm.timeline.timeline import Timeline
 
-A = TypeVar("A", ConfusionMatrix, ScoreHistogram, Timeline)
-
 FAN_IN = 8  # the most partials that one task, or the driver, adds up
 
 
 @dataclasses.dataclass(frozen=True)
-class Job(Generic[A]):
+class Job[A: (ConfusionMatrix, ScoreHistogram, Timeline)]:
     """An empty accumulator, and the name of the column for each argument of its `update_many`."""
 
     template: A

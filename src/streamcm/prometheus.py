@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from streamcm.core import times
-from streamcm.core.formulas import Counts
+from streamcm.counts.formulas import Counts
 from streamcm.errors import InputError, needs_extra
 from streamcm.store.store import Store
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
 
 with needs_extra("prometheus"):
     from prometheus_client.core import GaugeMetricFamily, Metric
@@ -79,7 +79,7 @@ class StoreCollector(Collector):
                 rows.add_metric([*values(row), outcome], row[outcome])
         yield rows
 
-        now, step = times.now(), timeline._layout.step
+        now, step = times.now(), timeline._settings.step
         ratios = {name: family(name, help, "trailing") for name, help in _TRAILING.items()}
         provisional = family(
             "provisional", "1 while the trailing period awaits labels.", "trailing"

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from streamcm.core.codebook import Label
-from streamcm.core.formulas import Counts
+lazy from river import stream
+
+from streamcm.counts.formulas import Counts
 from streamcm.errors import InputError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.monitor import Monitor
 from streamcm.timeline.timeline import Timeline
+from streamcm.values.codebook import Label
 
 
 class _Zeros(dict[Any, Any]):
@@ -125,11 +127,10 @@ def evaluate(
     Scores are recorded if `into` has a threshold. `amount` is a feature's name or a function of
     the features, and the segments default to the features named in `by`.
     """
-    from river import stream
 
     time_of = _getter(moment)
     amount_of = _getter(amount) if amount else lambda x: None
-    segment_of = segment or (lambda x: {name: x[name] for name in into._layout.by})
+    segment_of = segment or (lambda x: {name: x[name] for name in into._settings.by})
     if delay is None:
         delay = lambda x, y: time_of(x) - time_of(x)  # noqa: E731
     delay_of = (
@@ -171,4 +172,4 @@ def _predict(
     if not getattr(model, "_supervised", True):  # an anomaly detector
         return {"y_score": model.score_one(x, **options)}
     proba = model.predict_proba_one(x, **options)
-    return {"y_score": proba.get(into._layout.pos_label, 0.0)} if proba else None
+    return {"y_score": proba.get(into._settings.pos_label, 0.0)} if proba else None

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import columns
-from streamcm.core.accumulator import Accumulator
-from streamcm.core.bins import Bins
-from streamcm.core.codebook import Label, LabelBook, brief, label_array, merged_positive
-from streamcm.core.columns import Array, as_column, cut, one_non_negative
-from streamcm.core.formulas import Counts, ratio, share
-from streamcm.core.grid import Block, Grid, positions
+from streamcm.counts.accumulator import Accumulator
+from streamcm.counts.formulas import Counts, ratio, share
+from streamcm.counts.grid import Block, Grid, positions
 from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.matrix.per_class import to_table
+from streamcm.values import columns
+from streamcm.values.bins import Bins
+from streamcm.values.codebook import Label, LabelBook, brief, label_array, merged_positive
+from streamcm.values.columns import Array, as_column, cut, one_non_negative
 
 
 class ScoreHistogram(Accumulator):
@@ -272,7 +272,7 @@ class ScoreHistogram(Accumulator):
             ("y_true", label_array(self.labels)), ("score_from", lows)
         )
 
-    def _settings(self) -> dict[str, Any]:
+    def _footer(self) -> dict[str, Any]:
         extras = {"pos_label": self._pos_label, "edges": self._bins.to_json()}
         return self._book.to_json() | extras | {"weighted": self._grid.weights is not None}
 

@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
-from streamcm.core.sealed import LocalBlob, Sealed
 from streamcm.errors import InputError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.matrix.multilabel import MultiLabelConfusionMatrix
 from streamcm.scores import ScoreHistogram
+from streamcm.sealed import LocalBlob, Sealed
 from streamcm.timeline.timeline import Timeline
 
 _KINDS: dict[str, Any] = {

@@ -1,33 +1,32 @@
 """Counts a Spark DataFrame where its partitions are, at once or as a stream."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+lazy from pyspark import RDD
+lazy from pyspark.sql import DataFrame, SparkSession
 
-from streamcm.core.accumulator import Accumulator
+from streamcm.counts.accumulator import Accumulator
 from streamcm.errors import InputError, needs_extra
-from streamcm.partials import FAN_IN, A, Job, pack
+from streamcm.matrix.confusion import ConfusionMatrix
+from streamcm.partials import FAN_IN, Job, pack
 from streamcm.scores import ScoreHistogram
 from streamcm.store.store import Store
 from streamcm.timeline.timeline import Timeline
-
-if TYPE_CHECKING:
-    from pyspark import RDD
-    from pyspark.sql import DataFrame, SparkSession
 
 _ROWS_AT_ONCE = 1 << 19  # Spark's batches of 10,000 rows are too small to share many cells
 _CONTINUOUS = {"y_score", "w", "amount", "time", "label_time"}
 _PLAIN_TYPES = {"boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "string"}
 
 
-def accumulate(df: DataFrame, template: A, **columns: Any) -> A:
+def accumulate[A: (ConfusionMatrix, ScoreHistogram, Timeline)](
+    df: DataFrame, template: A, **columns: Any
+) -> A:
     """What `template.update_many` would make of all the rows, as a new accumulator.
 
     Parameters
@@ -73,7 +72,7 @@ def sink(
     return write
 
 
-def _run(df: DataFrame, job: Job[A]) -> A:
+def _run[A: (ConfusionMatrix, ScoreHistogram, Timeline)](df: DataFrame, job: Job[A]) -> A:
     job.check_columns(df.columns)
     keys = _group_keys(df, job)
     selected = keys or map(_quoted, job.columns)
@@ -100,7 +99,9 @@ def _quoted(name: str) -> str:
     return f"`{name.replace('`', '``')}`"
 
 
-def _group_keys(df: DataFrame, job: Job[A]) -> list[str] | None:
+def _group_keys[A: (ConfusionMatrix, ScoreHistogram, Timeline)](
+    df: DataFrame, job: Job[A]
+) -> list[str] | None:
     """In SQL, what each column can be rounded to while its row stays in the same cell.
 
     None where few rows would become equal: with sums, late labels or a Timeline's scores.
@@ -113,7 +114,7 @@ def _group_keys(df: DataFrame, job: Job[A]) -> list[str] | None:
             key = column
         elif argument == "time" and kind == "timestamp" and isinstance(template, Timeline):
             time = f"unix_micros({column})"
-            key = f"timestamp_micros({time} - pmod({time}, {template._layout.step}))"
+            key = f"timestamp_micros({time} - pmod({time}, {template._settings.step}))"
         elif argument == "y_score" and kind in ("float", "double") and default_histogram:
             # Every default edge is some k / 10000. A bad score stays as it is, to be refused.
             score, k = f"double({column})", f"rint(double({column}) * 1e4)"

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+lazy from rich.cells import cell_len
+
 
 def printable(value: Any) -> str:
     """Control characters are shown, not obeyed."""
@@ -22,7 +24,6 @@ def proportion(value: float | None) -> str:
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """A plain table whose first `left` columns are text and whose others are numbers."""
-    from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 

@@ -28,7 +28,7 @@ def simulated(days=60, models=("v7",), shops=("a", "b"), size=30_000):
     timeline = Timeline(by=["shop"], threshold=0.5, presume=0, matures="14d")
     timeline.update_many(
         np.where(known, is_fraud, np.nan), y_score=score, time=start + second,
-        label_time=np.where(known, start + labelled, np.datetime64("NaT")),
+        label_time=np.where(known, start + labelled, np.datetime64("NaT", "us")),
         amount=random.integers(1, 500, size), model=random.choice(models, size),
         segment={"shop": random.choice(shops, size)},
     )  # fmt: skip

@@ -20,8 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import T0, counts, timeline_of
 
-from streamcm import Monitor, Store, StoreError, Timeline
-from streamcm.core import sealed
+from streamcm import Monitor, Store, StoreError, Timeline, sealed
 
 pytestmark = pytest.mark.integration
 

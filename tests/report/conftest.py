@@ -72,7 +72,7 @@ class Payments:
             np.where(known, self.is_fraud, np.nan)[made],
             y_score=self.score[made],
             time=START + self.second[made],
-            label_time=np.where(known, START + self.labelled, np.datetime64("NaT"))[made],
+            label_time=np.where(known, START + self.labelled, np.datetime64("NaT", "us"))[made],
             amount=self.amount[made],
             segment={"country": self.country[made]},
         )

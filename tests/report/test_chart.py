@@ -5,7 +5,7 @@ import pytest
 from matplotlib import dates
 
 from streamcm import Timeline
-from streamcm.timeline.chart import over_time
+from streamcm.plots.chart import over_time
 
 
 def days(*numbers, **settings):

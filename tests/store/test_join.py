@@ -8,9 +8,8 @@ import pyarrow as pa
 import pytest
 from support import T0, counts, snapshot
 
-from streamcm import Monitor, Store, StoreError, Timeline
-from streamcm.core import sealed
-from streamcm.store import ids, journal, runs
+from streamcm import Monitor, Store, StoreError, Timeline, sealed
+from streamcm.store import hashing, journal, runs
 
 HOUR, DAY = dt.timedelta(hours=1), dt.timedelta(days=1)
 SETTINGS = {"by": ["shop"], "threshold": 0.5, "presume": 0, "matures": "10d"}
@@ -223,7 +222,7 @@ def test_a_flipped_bit_in_a_log_is_found_by_the_lookup(store):
     store.compact()
     (path,) = Path(store.url, "ids").iterdir()
     data = bytearray(path.read_bytes())
-    data[data.index(ids.hashed(pa.array(["tx"]))["h1"].tobytes())] ^= 1
+    data[data.index(hashing.hashed(pa.array(["tx"]))["h1"].tobytes())] ^= 1
     path.write_bytes(data)
     with Monitor(store) as monitor:
         monitor.log_label("tx", 1, T0)
@@ -240,9 +239,9 @@ def test_ids_that_differ_in_any_way_hash_apart():
         "é",
         *(f"{'x' * size}{i}" for size in (0, 7, 8, 30) for i in range(10, 9999)),
     ]
-    hashes = ids.hashed(pa.array(["pad", *names])[1:])
+    hashes = hashing.hashed(pa.array(["pad", *names])[1:])
     assert len(set(hashes["h1"].tolist())) == len(set(hashes["h2"].tolist())) == len(names)
-    assert ids.hashed(pa.array(["007"]))["h1"][0] == hashes["h1"][1]
+    assert hashing.hashed(pa.array(["007"]))["h1"][0] == hashes["h1"][1]
 
 
 @pytest.mark.parametrize("bad", [None, "", float("nan"), 1e19, "x" * 2000])

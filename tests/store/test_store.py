@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import T0, counted, counts, payments, snapshot, timeline_of
 
-from streamcm import Store, StoreError, Timeline
-from streamcm.core import sealed
+from streamcm import Store, StoreError, Timeline, sealed
 from streamcm.store import compaction
 from streamcm.store.backend import Folder
 

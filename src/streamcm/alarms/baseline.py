@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcm.alarms.evidence import Evidence, level
-from streamcm.core.columns import Array
+from streamcm.values.columns import Array
 
 TINY = 1e-9
 _RHYTHM = 0.15  # before its own days speak, a weekday's log odds are the week's give or take this

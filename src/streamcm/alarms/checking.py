@@ -12,14 +12,14 @@ from streamcm.alarms.evidence import Evidence, Gatherer
 from streamcm.alarms.feeds import Feeds
 from streamcm.alarms.ledger import Ledger, without_strays
 from streamcm.alarms.verdict import Verdict
-from streamcm.core import times
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.times import DAY
+from streamcm.counts.cells import Cells
 from streamcm.errors import InputError
 from streamcm.timeline.development import ENOUGH
-from streamcm.timeline.layout import segment_names
+from streamcm.timeline.settings import segment_names
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 # Each metric's part of the false alarms. The alert rate spends its part on both directions.
 _SHARES = {"recall": 0.6, "precision": 0.2, "alert_rate": 0.2}
@@ -84,20 +84,20 @@ def check(
     start, end, levels = _baseline(baseline)
     lag = None if max_lag is None else times.duration(max_lag, "max_lag")
     selection = timeline._select(as_of=as_of, where=where, model=model)
-    layout = selection.layout
-    keys = [selection.key(name) for name in segment_names(layout.by if by is None else by)]
+    settings = selection.settings
+    keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]
 
     clock = times.now() if as_of is None else selection.reached
     cells = selection.decisions(None, keys)
-    cells = cells.where(cells["window"] + cells["lag"] <= clock // layout.step)
-    cells = without_strays(cells, layout.step)
-    problems = list(_stale(cells, layout.step, clock, lag))
+    cells = cells.where(cells["window"] + cells["lag"] <= clock // settings.step)
+    cells = without_strays(cells, settings.step)
+    problems = list(_stale(cells, settings.step, clock, lag))
     if len(cells) and as_of is None:
         # A day is tested once it is over and the data has reached its last window.
-        clock = min(clock, (int((cells["window"] + cells["lag"]).max()) + 1) * layout.step)
-    if not len(cells) or cells["window"].min() * layout.step // DAY >= clock // DAY:
+        clock = min(clock, (int((cells["window"] + cells["lag"]).max()) + 1) * settings.step)
+    if not len(cells) or cells["window"].min() * settings.step // DAY >= clock // DAY:
         problems.append(f"There is {'not yet a whole day of' if len(cells) else 'no'} data.")
-        return verdict.conclude(verdict.table([], 0, layout), problems, [], None)
+        return verdict.conclude(verdict.table([], 0, settings), problems, [], None)
 
     ledger = Ledger.of(cells, selection, keys, clock // DAY)
     feeds, allowance = Feeds(ledger), _allowance(ledger, budget)
@@ -121,7 +121,7 @@ def check(
     needed = [watched["recall"] | watched["precision"], *(watched[name] for name in minimums)]
     problems += _gaps(ledger, feeds, np.logical_and.reduce(needed), period)
     return verdict.conclude(
-        verdict.table(alarms, ledger.first, layout),
+        verdict.table(alarms, ledger.first, settings),
         problems,
         [metric for metric, series in watched.items() if series.any()],
         ledger.first + ledger.days,

@@ -1,17 +1,16 @@
 """Page's CUSUM of binomial log-likelihood ratios, run on every series at once."""
 
 import dataclasses
-from typing import TypeAlias
 
 import numpy as np
 
 from streamcm.alarms.baseline import TINY, Dispersion, Forecast, Rates
 from streamcm.alarms.evidence import Evidence
 from streamcm.alarms.ledger import trailing
-from streamcm.core.columns import Array
 from streamcm.timeline.development import ENOUGH
+from streamcm.values.columns import Array
 
-Period: TypeAlias = tuple[int, int | None]  # the first day, and the day after the last
+type Period = tuple[int, int | None]  # the first day, and the day after the last
 
 WARM_UP = 14  # days: a week to learn the rates, and a week to see how well they forecast
 _SHIFT = 1.5  # the change that the test is tuned to, in a day's standard deviations...

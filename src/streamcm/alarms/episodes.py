@@ -9,8 +9,8 @@ from streamcm.alarms.baseline import TINY
 from streamcm.alarms.cusum import Trace
 from streamcm.alarms.evidence import level
 from streamcm.alarms.ledger import Ledger, Series
-from streamcm.core.columns import Array
-from streamcm.core.formulas import ratio, share
+from streamcm.counts.formulas import ratio, share
+from streamcm.values.columns import Array
 
 _STANDS_OUT = 4  # standard deviations by which a segment is worse than the rest of its model
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamcm.alarms.ledger import Ledger, trailing
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.formulas import ratio, share
-from streamcm.core.kernel import add_up
-from streamcm.core.times import DAY
+from streamcm.counts.cells import Cells
+from streamcm.counts.formulas import ratio, share
+from streamcm.counts.kernel import add_up
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 # Bands of delay, in days. Whole weeks keep a weekly rhythm out of the wide ones.
 _EDGES = np.array([0, 1, 2, 4, 7, 14, 21, 28, 42, 56, 84, 126, 182, 371, 735])
@@ -64,7 +64,7 @@ class Gatherer:
         if metric == "alert_rate":
             return [self._evidence(metric, "alerts", "rows")]
         if metric == "precision":
-            if self._ledger.layout.presume is None:
+            if self._ledger.settings.presume is None:
                 return [self._evidence(metric, "fp", "tp")]
             return [self._evidence(metric, "tp", "visible alerts")]
         # While missed positives are still to be reported, a fall shows first as fewer caught.
@@ -101,7 +101,7 @@ class Gatherer:
             is_late = (self._delay[counted] + self._delay["tp"] > 0) | (not is_errors)
         # A confirmation that is on its way looks like a false alert, so those get a week at least.
         wait = np.maximum(5 * self._delay["tp"], 0 if is_errors else 7)
-        matures = (ledger.layout.matures or np.inf) / DAY
+        matures = (ledger.settings.matures or np.inf) / DAY
         return Evidence(
             metric=metric,
             is_errors=is_errors,

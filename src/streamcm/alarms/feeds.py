@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamcm.alarms.ledger import Ledger, latest, trailing
-from streamcm.core.columns import Array
-from streamcm.core.kernel import add_up
+from streamcm.counts.kernel import add_up
+from streamcm.values.columns import Array
 
 _MISSED = 15  # labels that would have come by now, had a feed not stopped
 _HINTED = 4  # the same, to set a day aside when no label of any kind came
@@ -17,9 +17,9 @@ class Feeds:
     """
 
     def __init__(self, ledger: Ledger) -> None:
-        cells, is_binary = ledger.cells, len(ledger.layout.labels) == 2
+        cells, is_binary = ledger.cells, len(ledger.settings.labels) == 2
         shape = (ledger.days, ledger.model.max() + 1, 1 + is_binary)
-        feed = cells["pred"] != ledger.layout.positive if is_binary else 0
+        feed = cells["pred"] != ledger.settings.positive if is_binary else 0
         index = np.ravel_multi_index((cells["arrival"], cells["model"], feed), shape)
         # A late label moves a row, so only new rows add to the sum of `n`.
         self._rows, self._labels = (

@@ -7,9 +7,9 @@ import numpy as np
 from streamcm.alarms.episodes import Alarm, runs
 from streamcm.alarms.evidence import Evidence, level
 from streamcm.alarms.ledger import Ledger, latest
-from streamcm.core import formulas
-from streamcm.core.columns import Array
-from streamcm.core.formulas import ratio
+from streamcm.counts import formulas
+from streamcm.counts.formulas import ratio
+from streamcm.values.columns import Array
 
 _DAYS = 7
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcm.core import kernel
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import Label
-from streamcm.core.columns import Array
-from streamcm.core.times import DAY
+from streamcm.counts import kernel
+from streamcm.counts.cells import Cells
 from streamcm.errors import InputError
 from streamcm.timeline.development import ENOUGH
-from streamcm.timeline.layout import HIDDEN, Layout
 from streamcm.timeline.selection import Selection
+from streamcm.timeline.settings import HIDDEN, Settings
+from streamcm.values.codebook import Label
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 _FEW = 10  # rows that may all have a wrong timestamp
 _IDLE = 7  # days on which only others predict, after which a model or a segment is retired
@@ -58,7 +58,7 @@ class Ledger:
     That is why an alarm keeps its date.
     """
 
-    layout: Layout
+    settings: Settings
     first: int
     days: int
     cells: Cells  # of whole models, with the position of their `model`
@@ -67,16 +67,20 @@ class Ledger:
     whole: Array  # for each series, the same class of its whole model
 
     @staticmethod
-    def of(cells: Cells, selection: Selection, keys: Sequence[str], today: int) -> "Ledger":
-        layout, books, per_day = selection.layout, selection.books, DAY // selection.layout.step
+    def of(cells: Cells, selection: Selection, keys: Sequence[str], today: int) -> Ledger:
+        settings, codebooks, per_day = (
+            selection.settings,
+            selection.codebooks,
+            DAY // selection.settings.step,
+        )
         first = int(cells["window"].min()) // per_day
         day, arrival = ((cells["window"] + lag) // per_day - first for lag in (0, cells["lag"]))
         cells = cells.replace({"day": day, "arrival": arrival}).where(arrival < today - first)
         cells = _summed(cells, "day", "arrival", "model", *keys, "truth", "pred")
         models, position = kernel.distinct({"model": cells["model"]})
-        names = [books["model"].values[code] for code in models["model"]]
+        names = [codebooks["model"].values[code] for code in models["model"]]
         cells, days = cells.replace({"model": position}), int(cells["arrival"].max()) + 1
-        labels = layout.labels if len(layout.labels) > 2 else (None,)
+        labels = settings.labels if len(settings.labels) > 2 else (None,)
         series: list[Series] = []
         whole: list[int] = []
         parts = []
@@ -94,13 +98,15 @@ class Ledger:
             parts.append(part.replace({"series": start[group]}).where(kept[group]))
             for at in np.flatnonzero(kept):
                 model = groups["model"][at]
-                by, value = (key[3:], books[key].values[groups[key][at]]) if key else (None, None)
+                by, value = (
+                    (key[3:], codebooks[key].values[groups[key][at]]) if key else (None, None)
+                )
                 series += [Series(names[model], by, value, label) for label in labels]
                 whole += range(model * len(labels), (model + 1) * len(labels))
-        flows = _flows(Cells.concat(parts).replace(dict.fromkeys(["model", *keys])), layout, days)
-        return Ledger(layout, first, days, parts[0], flows, series, np.array(whole))
+        flows = _flows(Cells.concat(parts).replace(dict.fromkeys(["model", *keys])), settings, days)
+        return Ledger(settings, first, days, parts[0], flows, series, np.array(whole))
 
-    def parts(self) -> Iterator[tuple[Array, "Ledger"]]:
+    def parts(self) -> Iterator[tuple[Array, Ledger]]:
         """Some series at a time, so that memory is bounded. Each part has the whole models."""
         wholes, size = self.is_whole.sum(), max(_AT_ONCE // self.days, 1)
         for start in range(wholes, max(len(self.series), wholes + 1), size):
@@ -123,7 +129,7 @@ class Ledger:
     @property
     def model(self) -> Array:
         """The position of each series' model."""
-        return self.whole // _classes(self.layout)
+        return self.whole // _classes(self.settings)
 
     def daily(self, cells: Cells, values: Array) -> Array:
         """The sum of `values` for each day of arrival and series."""
@@ -147,9 +153,9 @@ class Ledger:
         return np.asarray(busy - np.maximum.accumulate(busy * (self.rows > 0)) >= _IDLE)
 
 
-def _classes(layout: Layout) -> int:
+def _classes(settings: Settings) -> int:
     """Of two classes, only the positive one is watched."""
-    return len(layout.labels) if len(layout.labels) > 2 else 1
+    return len(settings.labels) if len(settings.labels) > 2 else 1
 
 
 def _summed(cells: Cells, *keys: str) -> Cells:
@@ -158,20 +164,20 @@ def _summed(cells: Cells, *keys: str) -> Cells:
     return cells.replace({key: cells[key].astype(np.int64) for key in keys})
 
 
-def _flows(cells: Cells, layout: Layout, days: int) -> dict[str, Cells]:
+def _flows(cells: Cells, settings: Settings, days: int) -> dict[str, Cells]:
     def of_class(cells: Cells, column: str) -> Cells:
-        if _classes(layout) == 1:
-            return cells.where(cells[column] == layout.positive)
+        if _classes(settings) == 1:
+            return cells.where(cells[column] == settings.positive)
         return cells.replace({"series": cells["series"] + cells[column]})
 
     today = cells.where(cells["arrival"] == cells["day"])
     born = _summed(today, "series", "day", "arrival", "pred")
     rows = _summed(born, "series", "day", "arrival")
-    labelled = _labelled(cells, layout, days)
+    labelled = _labelled(cells, settings, days)
     right = labelled["truth"] == labelled["pred"]
     return {
         "rows": Cells.concat(
-            [rows.replace({"series": rows["series"] + each}) for each in range(_classes(layout))]
+            [rows.replace({"series": rows["series"] + each}) for each in range(_classes(settings))]
         ),
         "alerts": of_class(born, "pred"),
         "visible alerts": of_class(cells.where(cells["truth"] != HIDDEN), "pred"),
@@ -181,13 +187,13 @@ def _flows(cells: Cells, layout: Layout, days: int) -> dict[str, Cells]:
     }
 
 
-def _labelled(cells: Cells, layout: Layout, days: int) -> Cells:
+def _labelled(cells: Cells, settings: Settings, days: int) -> Cells:
     """Silence is no arrival, so a watched class that is presumed counts once its rows are final."""
-    is_watched = _classes(layout) > 1 or layout.presume == layout.pos_label
-    if layout.presume is not None and layout.matures is not None and is_watched:
-        cells = layout.presuming(cells)
-        final = np.maximum(cells["arrival"], cells["day"] - (-layout.matures // DAY))
-        presumed = cells["truth"] == layout.labels.index(layout.presume)
+    is_watched = _classes(settings) > 1 or settings.presume == settings.pos_label
+    if settings.presume is not None and settings.matures is not None and is_watched:
+        cells = settings.presuming(cells)
+        final = np.maximum(cells["arrival"], cells["day"] - (-settings.matures // DAY))
+        presumed = cells["truth"] == settings.labels.index(settings.presume)
         cells = cells.replace({"arrival": np.where(presumed, final, cells["arrival"])})
     return cells.where((cells["truth"] >= 0) & (cells["arrival"] < days))
 

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from streamcm.alarms.episodes import Alarm
-from streamcm.core import times
-from streamcm.core.codebook import label_array
 from streamcm.text import printable
-from streamcm.timeline.layout import Layout
+from streamcm.timeline.settings import Settings
+from streamcm.values import times
+from streamcm.values.codebook import label_array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ def date(day: int) -> str:
     return f"{midnight(day).day} {midnight(day):%B %Y}"
 
 
-def table(alarms: Collection[Alarm], first: int, layout: Layout) -> pa.Table:
+def table(alarms: Collection[Alarm], first: int, settings: Settings) -> pa.Table:
     """`first` is the ledger's first day."""
     alarms = sorted(
         alarms, key=lambda a: (a.raised, a.series.by is not None, str(a.series), a.metric, a.rule)
@@ -108,11 +108,11 @@ def table(alarms: Collection[Alarm], first: int, layout: Layout) -> pa.Table:
         "alarm_rule": text(alarm.rule for alarm in alarms),
         "model": text(place.model for place in places),
         "segment_by": text(place.by for place in places),
-        **{name: text(p.value if p.by == name else None for p in places) for name in layout.by},
+        **{name: text(p.value if p.by == name else None for p in places) for name in settings.by},
     }
-    if len(layout.labels) > 2:
-        positions = pa.array([layout.labels.index(place.label) for place in places], pa.int32())
-        columns["label"] = label_array(layout.labels).take(positions)
+    if len(settings.labels) > 2:
+        positions = pa.array([settings.labels.index(place.label) for place in places], pa.int32())
+        columns["label"] = label_array(settings.labels).take(positions)
     columns["baseline_value"] = pa.array([alarm.baseline for alarm in alarms], pa.float64())
     columns["current_value"] = pa.array([alarm.current for alarm in alarms], pa.float64())
     columns["message"] = text(_sentence(alarm, first) for alarm in alarms)

@@ -7,7 +7,7 @@ import click
 
 import streamcm
 from streamcm.cli import options
-from streamcm.cli.reading import note_unmatched
+from streamcm.cli.metrics import note_unmatched
 
 _EXIT_CODES = {"ok": 0, "alarm": 1, "insufficient": 3}
 

@@ -3,18 +3,19 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from decimal import Decimal
 
 import click
+lazy from matplotlib.figure import Figure
 
 import streamcm
 from streamcm import text
 from streamcm.cli import options, output
 from streamcm.errors import InputError
-
-if TYPE_CHECKING:
-    from streamcm import ConfusionMatrix, Store
-    from streamcm.store.journal import Journal
+lazy from streamcm import ConfusionMatrix, Store, limits, readers
+lazy from streamcm.ingesting import count_files, count_matrix, log_files
+lazy from streamcm.store.journal import Journal
 
 _SPELLING = ("encoding", "date_order", "decimal", "time_unit", "sheet")
 
@@ -24,7 +25,6 @@ def _reading(
     files: tuple[str, ...], given: dict[str, Any], labels: Any
 ) -> Iterator[dict[str, Any]]:
     """The arguments of the functions in `ingest`. What is left in `given` names columns."""
-    from streamcm import readers
 
     spelling = {name: given.pop(name) for name in _SPELLING}
     with (
@@ -53,8 +53,6 @@ def matrix(
     """
     cm, notes = _stored(files, threshold, model, given) or _counted(files, threshold, given)
     if plot:
-        from matplotlib.figure import Figure
-
         side = 3.5 + 0.4 * min(len(cm.labels), 20)
         figure = Figure(figsize=(side + 1.2, side), layout="constrained")
         cm.plot(normalize=normalize, ax=figure.subplots())
@@ -75,7 +73,7 @@ def matrix(
 
 def _stored(
     files: tuple[str, ...], threshold: float | None, model: str | None, given: dict[str, Any]
-) -> "tuple[ConfusionMatrix, list[str]] | None":
+) -> tuple[ConfusionMatrix, list[str]] | None:
     path = files[0]
     if len(files) > 1 or any(given[name] for name in ("y_true", "y_pred", "y_score")):
         return None
@@ -113,8 +111,7 @@ def _is_snapshot(path: str) -> bool:
 
 def _counted(
     files: tuple[str, ...], threshold: float | None, given: dict[str, Any]
-) -> "tuple[ConfusionMatrix, list[str]]":
-    from streamcm.ingest import count_matrix
+) -> tuple[ConfusionMatrix, list[str]]:
 
     if given["y_pred"] and given["y_score"]:
         raise InputError("give --pred or --score, not both")
@@ -132,16 +129,13 @@ def _counted(
 
 
 def _edges(_: Any, __: Any, value: str | None) -> list[float] | None:
-    from decimal import Decimal
-
-    from streamcm import limits
 
     if value is None:
         return None
     try:
         low, high, step = map(Decimal, value.split(":"))
         count = int((high - low) / step) + 1
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         raise click.BadParameter(f"{value!r} is not of the form LOW:HIGH:STEP.") from None
     return [float(low + i * step) for i in range(min(count, limits.EDGES + 1))]
 
@@ -173,7 +167,6 @@ def ingest(
     A FILE may be a folder, a glob, or - for standard input. Content that the store has taken,
     under any name, changes nothing. Settings that are left out come from the store.
     """
-    from streamcm.ingest import count_files, log_files
 
     if replace and (append or given["id"]):
         other = "--append" if append else "--id, where the earliest row counts"
@@ -185,12 +178,10 @@ def ingest(
     if given["label_time"] and not given["y_true"]:
         raise InputError("--label-time needs --true")
     target = streamcm.Store(store)
-    settings = {
-        key: given.pop(key) or None for key in ("every", "by", "labels", "edges", "matures")
-    }
-    labels = settings["labels"] or target.template().labels
-    settings |= {key: options.as_label(given.pop(key), labels) for key in ("pos_label", "presume")}
-    template = target.template(given.pop("threshold"), name, **settings)
+    chosen = {key: given.pop(key) or None for key in ("every", "by", "labels", "edges", "matures")}
+    labels = chosen["labels"] or target.template().labels
+    chosen |= {key: options.as_label(given.pop(key), labels) for key in ("pos_label", "presume")}
+    template = target.template(given.pop("threshold"), name, **chosen)
     if len(template.labels) == 2 and template.pos_label is None:
         raise InputError(f"which of {template.labels} is positive? Give --pos-label")
     if not given["y_pred"] and template.threshold is None:
@@ -223,7 +214,6 @@ def label(store: str, files: tuple[str, ...], labels: Any, **given: Any) -> None
 
     They may come in any order, twice, or before their predictions. The latest label wins.
     """
-    from streamcm.ingest import log_files
 
     target = streamcm.Store(store)
     template = target.template(labels=labels)
@@ -233,7 +223,7 @@ def label(store: str, files: tuple[str, ...], labels: Any, **given: Any) -> None
         output.say(line)
 
 
-def _log(store: "Store", journal: "Journal", what: str) -> str:
+def _log(store: Store, journal: Journal, what: str) -> str:
     with output.progress("Joining"):
         is_new = store._log_if_new(journal)
     return (
@@ -243,7 +233,7 @@ def _log(store: "Store", journal: "Journal", what: str) -> str:
     )
 
 
-def _unmatched(store: "Store", journal: "Journal | None") -> list[str]:
+def _unmatched(store: Store, journal: Journal | None) -> list[str]:
     count, examples = store._unmatched_summary(journal)
     such_as = f", such as {', '.join(map(repr, examples))}" if examples else ""
     if not count:

@@ -6,13 +6,13 @@ import click
 
 import streamcm
 from streamcm.cli import output
+lazy from streamcm import demo as story
 
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default="streamcm-demo", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
     """Catch a fall in recall that late labels hide, on simulated payments."""
-    from streamcm import demo as story
 
     with output.progress("Simulating"):
         store, lines = story.run(folder)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import check, counting, demo, reading, report, upkeep
+from streamcm.cli import check, counting, demo, metrics, report, upkeep
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -58,7 +58,7 @@ for _command in (
     counting.matrix,
     counting.ingest,
     counting.label,
-    reading.metrics,
+    metrics.metrics,
     check.check,
     report.report,
     report.serve,

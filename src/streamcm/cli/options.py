@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
-Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
+type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def together(*decorators: Decorator) -> Decorator:

@@ -7,14 +7,14 @@ import io
 import json
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy import pyarrow as pa
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from streamcm import text
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 def say(line: str) -> None:
@@ -31,16 +31,13 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], No
     if not sys.stderr.isatty():
         yield lambda _: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total)
         yield lambda amount: bar.advance(task, amount)
 
 
-def _plain_rows(table: "pa.Table") -> list[tuple[Any, ...]]:
-    import pyarrow as pa
+def _plain_rows(table: pa.Table) -> list[tuple[Any, ...]]:
 
     def values(column: Any) -> list[Any]:
         if not pa.types.is_timestamp(column.type):
@@ -52,13 +49,13 @@ def _plain_rows(table: "pa.Table") -> list[tuple[Any, ...]]:
     return list(zip(*map(values, table.columns), strict=True))
 
 
-def as_json(table: "pa.Table") -> str:
+def as_json(table: pa.Table) -> str:
     names = table.column_names
     rows = (json.dumps(dict(zip(names, row, strict=True))) for row in _plain_rows(table))
     return "[" + ",\n ".join(rows) + "]"
 
 
-def as_csv(table: "pa.Table") -> str:
+def as_csv(table: pa.Table) -> str:
     def defused(cell: Any) -> Any:
         """A spreadsheet would run text that starts as a formula does."""
         risky = type(cell) is str and (
@@ -73,7 +70,7 @@ def as_csv(table: "pa.Table") -> str:
     return out.getvalue().removesuffix("\n")
 
 
-def write(table: "pa.Table", style: str) -> None:
+def write(table: pa.Table, style: str) -> None:
     """As "csv" or "json". Without `color`, click would strip escape codes out of the data."""
     click.echo(as_json(table) if style == "json" else as_csv(table), color=True)
 
@@ -84,7 +81,7 @@ def _interval(row: dict[str, Any], name: str) -> str:
     return f"{row[name]:.3f} ({row[f'{name}_low']:.3f}–{row[f'{name}_high']:.3f})"
 
 
-def metrics_table(table: "pa.Table", rolling: str | None = None) -> str:
+def metrics_table(table: pa.Table, rolling: str | None = None) -> str:
     """The columns that say something, with each interval beside its value."""
     rows, names = table.to_pylist(), table.column_names
     if not rows:
@@ -128,7 +125,7 @@ def metrics_table(table: "pa.Table", rolling: str | None = None) -> str:
     return "\n".join(lines + [f"No expected values: {reason}." for reason in reasons])
 
 
-def summary_table(table: "pa.Table") -> str:
+def summary_table(table: pa.Table) -> str:
     rows = [
         [
             text.printable(row["label"]),

@@ -9,7 +9,9 @@ import click
 import streamcm
 from streamcm.cli import options, output
 from streamcm.cli.check import check
-from streamcm.cli.reading import note_unmatched
+from streamcm.cli.metrics import note_unmatched
+lazy from streamcm.report import render, write_report
+lazy from streamcm.report.server import Server
 
 _RULES = ("min_recall", "min_precision", "max_lag", "baseline", "false_alarms_per_year")
 
@@ -38,7 +40,6 @@ _page = options.together(
 @_page
 def report(store: str, path: Path, **choices: Any) -> None:
     """Write a report as one HTML file that works offline."""
-    from streamcm.report import render, write_report
 
     timeline = streamcm.Store(store).read()
     if str(path) == "-":
@@ -59,8 +60,6 @@ def report(store: str, path: Path, **choices: Any) -> None:
 @_page
 def serve(store: str, host: str, port: int, by: tuple[str, ...], **choices: Any) -> None:
     """Serve the live report, and /metrics for Prometheus. It is read-only and has no login."""
-    from streamcm.report import render
-    from streamcm.report.server import Server
 
     opened = streamcm.Store(store)
     try:

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import columns
-from streamcm.core.codebook import Label, LabelBook, brief, label_array, merged_positive
-from streamcm.core.columns import Array, as_array, as_column, cut, one_non_negative
-from streamcm.core.formulas import Counts
-from streamcm.core.grid import Block, Grid, positions
+from streamcm.counts.formulas import Counts
+from streamcm.counts.grid import Block, Grid, positions
 from streamcm.errors import InputError, RowError
+from streamcm.matrix.metrics import Readable
 from streamcm.matrix.per_class import Average
-from streamcm.matrix.reading import Readable
 from streamcm.matrix.tally import Cell, Tally
+from streamcm.values import columns
+from streamcm.values.codebook import Label, LabelBook, brief, label_array, merged_positive
+from streamcm.values.columns import Array, as_array, as_column, cut, one_non_negative
 
 _HINT = ": pass missing='skip' to leave such rows out"
 
@@ -119,7 +119,7 @@ class ConfusionMatrix(Readable):
                 self._cells[y_true][y_pred][0] += 1
                 return
             cell = self._cells[y_true][y_pred]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             w = None if w is None else one_non_negative(w, "w")
             labels = self._admit(y_true, y_pred)
             if labels is None:
@@ -140,7 +140,7 @@ class ConfusionMatrix(Readable):
         try:
             self._cells[y_true][y_pred]
             labels: tuple[Label, Label] | None = (y_true, y_pred)
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             labels = self._admit(y_true, y_pred, discover=False)
         if labels is not None:
             self._tally.remove(*labels, w)
@@ -293,7 +293,7 @@ class ConfusionMatrix(Readable):
         axis = label_array(self.labels)
         return self._grid(self.labels).to_arrow(("y_true", axis), ("y_pred", axis))
 
-    def _settings(self) -> dict[str, Any]:
+    def _footer(self) -> dict[str, Any]:
         weighted = self._tally.total().weights is not None
         extras = {"pos_label": self._pos_label, "skipped": self.skipped, "weighted": weighted}
         return self._book.to_json() | extras

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamcm import text
-from streamcm.core.codebook import Label
-from streamcm.core.columns import Array
+from streamcm.values.codebook import Label
+from streamcm.values.columns import Array
 
 SHOWN = 30  # classes; a larger table cannot be read
 

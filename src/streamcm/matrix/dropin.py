@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core.columns import Array, as_column
 from streamcm.errors import InputError
 from streamcm.matrix.confusion import ConfusionMatrix
-from streamcm.matrix.reading import normalized
+from streamcm.matrix.metrics import normalized
+from streamcm.values.columns import Array, as_column
 
 
 def confusion_matrix(

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm import text
-from streamcm.core import columns
-from streamcm.core.codebook import Label, LabelBook, as_label, label_array
-from streamcm.core.columns import Array, as_array, as_column, cut
-from streamcm.core.formulas import Counts
-from streamcm.core.grid import Grid, positions
-from streamcm.core.kernel import BLOCK
+from streamcm.counts.formulas import Counts
+from streamcm.counts.grid import Grid, positions
+from streamcm.counts.kernel import BLOCK
 from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.matrix.per_class import PerClass
+from streamcm.values import columns
+from streamcm.values.codebook import Label, LabelBook, as_label, label_array
+from streamcm.values.columns import Array, as_array, as_column, cut
 
 _OUTCOMES = ("tn", "fp", "fn", "tp")  # 2 × truth + prediction
 
@@ -186,7 +186,7 @@ class MultiLabelConfusionMatrix(PerClass):
         labels = ("label", label_array(self.labels))
         return self._ordered(self.labels).to_arrow(labels, ("outcome", pa.array(_OUTCOMES)))
 
-    def _settings(self) -> dict[str, Any]:
+    def _footer(self) -> dict[str, Any]:
         totals = [sums.item(-1, 0) for sums in (self._grid.n, *(self._grid.weights or ()))]
         return self._book.to_json() | {"totals": totals}
 
@@ -217,7 +217,7 @@ def _rows(batch: Any) -> Any:
         return rows
     try:
         return np.array([as_array(row) for row in rows], np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             "0/1 vectors must be of one length; give numbered labels as sets"
         ) from None

@@ -5,11 +5,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import formulas
-from streamcm.core.accumulator import Accumulator
-from streamcm.core.codebook import Label, as_label, brief, label_array
-from streamcm.core.formulas import PROPORTIONS, Counts, Split
+from streamcm.counts import formulas
+from streamcm.counts.accumulator import Accumulator
+from streamcm.counts.formulas import PROPORTIONS, Counts, Split
 from streamcm.errors import InputError
+from streamcm.values.codebook import Label, as_label, brief, label_array
 
 Average = Literal["binary", "micro", "macro", "weighted"]
 

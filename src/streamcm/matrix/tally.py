@@ -1,16 +1,16 @@
 """A matrix's counts, laid out so that both one row and ten million are quick to add."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from streamcm.core.codebook import Label, LabelBook
-from streamcm.core.grid import Grid
+from streamcm.counts.grid import Grid
 from streamcm.errors import InputError
+from streamcm.values.codebook import Label, LabelBook
 
 # [rows with no weight, rows with one, their Σw, their Σw²]. A list in a nested dict is the
 # quickest counter that Python has.
-Cell: TypeAlias = list[Any]
+type Cell = list[Any]
 
 FEW = 4  # up to this many classes, lists hold everything and a read needs no numpy
 

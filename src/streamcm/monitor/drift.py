@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core.formulas import PROPORTIONS, Counts
+from streamcm.counts.formulas import PROPORTIONS, Counts
 from streamcm.errors import InputError
 from streamcm.timeline.timeline import Timeline
 
@@ -29,13 +29,13 @@ class Watch:
 
     def __call__(self, counts: Timeline) -> None:
         cells = counts._cells()
-        cells = cells.where(cells["model"] == counts._books["model"].codes.get(self._model, -1))
+        cells = cells.where(cells["model"] == counts._codebooks["model"].codes.get(self._model, -1))
         cells = cells.net(["truth", "pred"])
         truth, pred, n = cells["truth"], cells["pred"], cells["n"] * (cells["truth"] >= 0)
         if self._metric == "accuracy":
             hits, misses = n[truth == pred].sum(), n[truth != pred].sum()
         else:
-            true, alert = truth == counts._layout.positive, pred == counts._layout.positive
+            true, alert = truth == counts._settings.positive, pred == counts._settings.positive
             parts = (true & alert, ~true & alert, true & ~alert, ~true & ~alert)
             hits, misses = PROPORTIONS[self._metric](Counts(*(n[part].sum() for part in parts)))
         # The order within a flush is not kept. Any but a random one would look like drift.

@@ -10,31 +10,30 @@ import threading
 import time as clock
 import weakref
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import times
 from streamcm.errors import InputError, StoreError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.monitor.drift import Watch
 from streamcm.monitor.outbox import Health, Outbox
 from streamcm.store import journal
-from streamcm.store.ids import as_id
+from streamcm.store.hashing import as_id
 from streamcm.store.journal import Journal
 from streamcm.store.runs import Log
 from streamcm.store.store import Store
 from streamcm.timeline.intake import ROWS_AT_ONCE, Intake
-from streamcm.timeline.layout import check_room, recoding
+from streamcm.timeline.settings import check_room, recoding
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
 
-T = TypeVar("T")
 logger = logging.getLogger("streamcm")
 
 LOGGED_ROWS = 5_000_000  # held in memory while neither the store nor a temporary file takes them
 
-_open_monitors: "weakref.WeakSet[Monitor]" = weakref.WeakSet()
+_open_monitors: weakref.WeakSet[Monitor] = weakref.WeakSet()
 
 
 class Monitor(Intake):
@@ -104,11 +103,11 @@ class Monitor(Intake):
     def _reset(self) -> None:
         """Start empty, with new locks and a new identity. A forked child does so too."""
         t = self._template
-        self._open(t._layout, t.threshold, t.model, t._time_unit)
-        self._books = t._layout.new_books()
+        self._open(t._settings, t.threshold, t.model, t._time_unit)
+        self._codebooks = t._settings.new_codebooks()
         self._labels: list[tuple[str, int, int]] = []
-        self._counts, self._journal = self._new_counts(), Journal(t._layout, self._books)
-        self._outbox = Outbox(self.store, Journal(t._layout, self._books))
+        self._counts, self._journal = self._new_counts(), Journal(t._settings, self._codebooks)
+        self._outbox = Outbox(self.store, Journal(t._settings, self._codebooks))
         self._counting = threading.Lock()  # over `_counts` and `_journal`; never held during I/O
         self._flushing = threading.RLock()
         self._stop = threading.Event()
@@ -121,10 +120,10 @@ class Monitor(Intake):
 
     def _new_counts(self) -> Timeline:
         counts = self._template.empty()
-        counts._books = self._books
+        counts._codebooks = self._codebooks
         return counts
 
-    def _full(self) -> None:
+    def drain(self) -> None:
         if self._closed:
             for waiting in (self._rows, self._logged, self._labels):
                 waiting.clear()
@@ -185,7 +184,7 @@ class Monitor(Intake):
         batch.update_many(y_true, y_pred, y_score, time, *args, **more)
         self._start()
         with self._counting:
-            check_room(self._books, batch._books)
+            check_room(self._codebooks, batch._codebooks)
             self._counts += batch
 
     def log_prediction(
@@ -209,12 +208,12 @@ class Monitor(Intake):
         self, id: Any, y_pred: Any = None, y_score: Any = None, **more: Any
     ) -> None:
         """A batch of `log_prediction`."""
-        books, labels = self._layout.new_books(), self._layout.labels
-        logs = journal.prediction_batch(self, books, id, y_pred=y_pred, y_score=y_score, **more)
+        codebooks, labels = self._settings.new_codebooks(), self._settings.labels
+        logs = journal.prediction_batch(self, codebooks, id, y_pred=y_pred, y_score=y_score, **more)
         self._start()
         with self._counting:
-            check_room(self._books, books)
-            recode = recoding(labels, books, labels, self._books)
+            check_room(self._codebooks, codebooks)
+            recode = recoding(labels, codebooks, labels, self._codebooks)
             self._hold([Log(recode(log.rows), log.ids) for log in logs])
 
     def log_label(self, id: Any, y_true: Any, time: Any = None) -> None:
@@ -222,11 +221,11 @@ class Monitor(Intake):
         when = times.now() if time is None else times.instant(time, "time", self._time_unit)
         self._labels.append((as_id(id), self._predictions.code(y_true, "y_true"), when))
         if len(self._labels) >= self._room:
-            self._full()
+            self.drain()
 
     def log_labels(self, id: Any, y_true: Any, time: Any = None) -> None:
         """A batch of `log_label`."""
-        logs = journal.label_batch(self._layout, id, y_true, time, self._time_unit)
+        logs = journal.label_batch(self._settings, id, y_true, time, self._time_unit)
         self._start()
         with self._counting:
             self._hold(logs)
@@ -244,7 +243,7 @@ class Monitor(Intake):
         with self._flushing:
             self._flush_began = clock.monotonic()
             try:
-                fresh = self._new_counts(), Journal(self._layout, self._books)
+                fresh = self._new_counts(), Journal(self._settings, self._codebooks)
                 with self._counting:
                     self._count_waiting()
                     held = self._counts, self._journal
@@ -287,7 +286,7 @@ class Monitor(Intake):
         """
         if not self.flush():
             raise StoreError(f"{self.store.url} cannot be written: {self._last_error}")
-        step = self._layout.step
+        step = self._settings.step
         now = times.now() if as_of is None else times.instant(as_of, "as_of")
         span = (now - times.duration(trailing, "trailing")) // step, -(-now // step)
         timeline = self.store.read(*(times.to_datetime(window * step) for window in span))
@@ -328,7 +327,7 @@ class Monitor(Intake):
         self.close()
 
 
-def _drained(waiting: list[T]) -> list[T]:
+def _drained[T](waiting: list[T]) -> list[T]:
     """Other threads only append, so the front can be taken without stopping them."""
     taken = waiting[:]
     del waiting[: len(taken)]

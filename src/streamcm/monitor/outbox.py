@@ -55,7 +55,7 @@ class Outbox:
                 written.append(self.counts.pop(0))
             if self.journal.size:
                 self._store._log(self.journal)
-                self.journal = Journal(self.journal.layout, self.journal.books)
+                self.journal = Journal(self.journal.settings, self.journal.codebooks)
         finally:
             self.journal.make_room()
         self._compact()

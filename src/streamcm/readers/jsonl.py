@@ -114,7 +114,7 @@ def _records(block: Block) -> Iterator[tuple[int, dict[str, Any]]]:
         if text.strip():
             try:
                 record = json.loads(text)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 record = None
             if not isinstance(record, dict):
                 raise FileError(

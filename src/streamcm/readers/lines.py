@@ -40,7 +40,7 @@ class Text:
 
     def blocks(
         self, start: int = 0, cut: Callable[[bytearray, int], int] = after_last_line
-    ) -> Iterator["Block"]:
+    ) -> Iterator[Block]:
         """Blocks from byte `start` of the text, each ending where `cut` allows."""
         with self._open() as (stream, file):
             size = self.path.stat().st_size

@@ -5,11 +5,10 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from streamcm.core import threads
+from streamcm import threads
 from streamcm.errors import InputError, RowError
 from streamcm.readers.files import Source
 from streamcm.readers.formats import open_table
@@ -21,14 +20,13 @@ from streamcm.readers.pieces import Batch, FileError, Piece, Table
 from streamcm.readers.text import ids, is_text, segments
 from streamcm.readers.times import Times
 
-T = TypeVar("T")
-_Task: TypeAlias = tuple[Source, "_Reading", Piece]
+type _Task = tuple[Source, "_Reading", Piece]
 
 _SURVEY_ROWS = 1 << 13  # the first few rows nearly always settle a column
 _NOTHING = Piece(tuple, str, 1.0)
 
 
-def scan(
+def scan[T](
     sources: Iterable[Source],
     columns: Mapping[str, Column],
     options: Options,
@@ -110,7 +108,7 @@ class _Reading:
             column: self._converter(column, options, seen) for column in columns.values()
         }
 
-    def run(self, piece: Piece, work: Callable[[dict[str, pa.Array]], T]) -> list[T]:
+    def run[T](self, piece: Piece, work: Callable[[dict[str, pa.Array]], T]) -> list[T]:
         results, before = [], 0
         for batch in _decoded(piece):
             try:
@@ -132,7 +130,7 @@ class _Reading:
             return self._converters[column](_plain(values, column))
         except RowError as error:
             raise RowError(name, error.row, error.value, error.reason) from None
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError:
             raise FileError(
                 f"column {column.name!r} has type {values.type}, "
                 f"which cannot be read as {column.kind} values"

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Row: TypeAlias = Mapping[str, Any]
+type Row = Mapping[str, Any]
 
 
 class Range(NamedTuple):
@@ -14,7 +14,7 @@ class Range(NamedTuple):
     high: float
 
     @staticmethod
-    def of(row: Row, name: str) -> "Range | None":
+    def of(row: Row, name: str) -> Range | None:
         if row.get(name) is None or math.isnan(row[name]):
             return None
         return Range(row[name], row[f"{name}_low"], row[f"{name}_high"])
@@ -28,7 +28,7 @@ class Estimate:
     reason: str  # why a provisional ratio has no expected value
 
     @staticmethod
-    def of(row: Row, name: str) -> "Estimate":
+    def of(row: Row, name: str) -> Estimate:
         """From a row of `Timeline.metrics`."""
         is_provisional = row.get("status") == "provisional"
         usual = "nothing to go by" if "expected_note" in row else "there are more than two classes"

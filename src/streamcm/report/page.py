@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import importlib.metadata
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import Any
 
 import jinja2
 
-import streamcm
-from streamcm.core import sealed, times
+from streamcm import sealed
 from streamcm.errors import InputError
 from streamcm.report import pictures, sections, slider, wording
 from streamcm.report.estimates import Estimate
 from streamcm.report.scope import Scope
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
 
 # These keep the page readable, and under 1 MB whatever the store holds.
 _MODELS_IN_FULL, _MODELS_LISTED, _ALARMS = 3, 12, 12
@@ -135,6 +136,6 @@ def _templates() -> jinja2.Environment:
     filters = ("name", "percent", "interval", "number", "money", "plural", "day")
     environment.filters |= {name: getattr(wording, name) for name in filters}
     environment.globals |= {"wording": wording, "estimate": Estimate.of}
-    environment.globals["version"] = streamcm.__version__
+    environment.globals["version"] = importlib.metadata.version("streamcm")
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     return environment

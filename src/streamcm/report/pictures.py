@@ -14,9 +14,9 @@ import pyarrow as pa
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from streamcm.core import periods
+from streamcm.plots import chart
 from streamcm.report.scope import Scope
-from streamcm.timeline import chart
+from streamcm.values import periods
 
 # A wide chart scaled down to a phone could not be read, so each is drawn twice. In inches.
 _WIDTHS = {"wide": 10.0, "narrow": 3.9}
@@ -57,7 +57,7 @@ def _charts(
 
 def _volume(table: pa.Table, scope: Scope, alarms: chart.Marks, *, width: float) -> Figure:
     titles = {"n": "Predictions", "alert_rate": "Alert rate", "labelled": "Share with a label"}
-    if (classes := len(scope.layout.labels)) > 2:  # each class repeats its period's rows
+    if (classes := len(scope.settings.labels)) > 2:  # each class repeats its period's rows
         table = table.take(np.arange(0, len(table), classes))
         del titles["alert_rate"]
     n, unlabelled, presumed = (table[name].to_numpy() for name in ("n", "unlabelled", "presumed"))

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import periods, times
-from streamcm.core.times import DAY
-from streamcm.timeline.chart import belonging
+from streamcm.plots.chart import belonging
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import periods, times
+from streamcm.values.times import DAY
 
 # The most points that a chart has of each period, and of one that was asked for.
 _POINTS = {"1m": 180, "1h": 36, "6h": 20, "1d": 100, "1w": 160, "1mo": 120, "1y": 100, "100y": 100}
@@ -44,12 +44,12 @@ class Scope:
         """`asked` has start, end and last. `choices` has as_of, where and model."""
         self.timeline, self.choices, self.zone = timeline, choices, periods.zone(tz)
         selection = timeline._select(**asked, **choices)
-        self.layout, step = selection.layout, selection.layout.step
+        self.settings, step = selection.settings, selection.settings.step
         self.now = selection.now * step
         known = selection.decisions(None, [])
         # A late label that came after `as_of` must not make the days before it provisional.
         self._is_late = (
-            selection.as_of is None or self.layout.matures is not None or known["lag"].any()
+            selection.as_of is None or self.settings.matures is not None or known["lag"].any()
         )
         known = known.net(["model", "window"])
         cells = selection.within(known)
@@ -71,7 +71,7 @@ class Scope:
         self.has_history = bool((known["window"] * step < self.period.start).any()) and (
             selection.start is not None
         )
-        names = selection.books["model"].values
+        names = selection.codebooks["model"].values
         self.active: dict[str | None, Period] = {
             names[code]: extent(starts[kept & (cells["model"] == code)])
             for code in np.unique(cells["model"][kept])
@@ -110,7 +110,7 @@ class Scope:
                 yield span.text
         for text, most in _POINTS.items():
             length = _about(periods.Span.of(text, "every"))
-            fits = length % self.layout.step == 0 and self.charted.length <= most * length
+            fits = length % self.settings.step == 0 and self.charted.length <= most * length
             if fits and length > shortest:
                 yield text
 

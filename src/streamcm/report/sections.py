@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from streamcm.alarms import Verdict, check
-from streamcm.core import times
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.report.estimates import Change, Estimate, Range, Row, change
 from streamcm.report.scope import Period, Scope
+from streamcm.values import times
 
 _SEGMENTS, _CLASSES, _MATRIX_CLASSES = 10, 25, 10  # the most that are shown
 
@@ -128,13 +128,13 @@ def segments(scope: Scope, model: Model) -> dict[str, Any] | None:
     def rows(confidence: float) -> list[Row]:
         return [
             row | {"segment_by": by}
-            for by in scope.layout.by
+            for by in scope.settings.by
             for row in scope.metrics(by=by, model=[model.name], confidence=confidence).to_pylist()
         ]
 
     shown = rows(0.95)
     count = len(shown) // len(model.rows)
-    if count <= len(scope.layout.by):
+    if count <= len(scope.settings.by):
         return None
     # Of 500 segments, a dozen fall under a 95% interval by chance. So many are ranked by
     # intervals that hold for all of them at once.

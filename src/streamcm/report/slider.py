@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core.cells import SUMS, Cells
-from streamcm.core.columns import Array
-from streamcm.core.kernel import add_up
-from streamcm.core.times import DAY
+from streamcm.counts.cells import SUMS, Cells
+from streamcm.counts.kernel import add_up
 from streamcm.matrix.per_class import to_table
 from streamcm.report import wording
 from streamcm.report.estimates import Range, Row
 from streamcm.report.scope import Scope
 from streamcm.report.sections import Model
 from streamcm.timeline import rollup
-from streamcm.timeline.layout import HIDDEN, Layout
+from streamcm.timeline.settings import HIDDEN, Settings
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 _STOPS = 1100  # enough for all of the default edges
 _TRUTHS = np.arange(HIDDEN, 2)
@@ -27,7 +27,7 @@ def sliders(scope: Scope, models: Sequence[Model]) -> dict[str | None, dict[str,
     bins = selection.score_bins()
     found = {}
     for model in models:
-        mine = bins.where(bins["model"] == selection.books["model"].codes[model.name])
+        mine = bins.where(bins["model"] == selection.codebooks["model"].codes[model.name])
         if scored := int(mine["n"].sum()):
             lacking = model.row["n"] - scored
             found[model.name] = {"lacking": lacking} if lacking else _slider(mine, model, scope)
@@ -35,9 +35,9 @@ def sliders(scope: Scope, models: Sequence[Model]) -> dict[str | None, dict[str,
 
 
 def _slider(bins: Cells, model: Model, scope: Scope) -> dict[str, Any]:
-    edges = scope.layout.bins.edges
+    edges = scope.settings.bins.edges
     stops = np.arange(0, len(edges), -(-len(edges) // _STOPS))
-    rows = _metrics_at(bins, stops, scope.layout)
+    rows = _metrics_at(bins, stops, scope.settings)
     days = max(model.active.length / DAY, 1)
     texts = [
         _texts(edge, row, days, model.has_money)
@@ -61,23 +61,23 @@ def _slider(bins: Cells, model: Model, scope: Scope) -> dict[str, Any]:
     }
 
 
-def _metrics_at(bins: Cells, stops: Array, layout: Layout) -> list[Row]:
+def _metrics_at(bins: Cells, stops: Array, settings: Settings) -> list[Row]:
     """Each stop's decisions are sums of bins. The roll-up of `metrics` does the rest."""
-    size, cell = layout.bins.size, (bins["truth"] - HIDDEN).astype(np.intp)
+    size, cell = settings.bins.size, (bins["truth"] - HIDDEN).astype(np.intp)
 
     def split(values: Array) -> Array:
         grid = add_up(cell * size + bins["bin"], values, len(_TRUTHS) * size).reshape(-1, size)
         below, above = np.cumsum(grid, 1), np.cumsum(grid[:, ::-1], 1)[:, ::-1]
         return np.array([below[:, stops], above[:, stops + 1]]).ravel()
 
-    preds = [1 - layout.positive, layout.positive]
+    preds = [1 - settings.positive, settings.positive]
     keys = np.meshgrid(preds, _TRUTHS, np.arange(len(stops)), indexing="ij")
     cells = Cells(
         {name: key.ravel() for name, key in zip(("pred", "truth", "row"), keys, strict=True)}
         | {name: split(bins[name]) for name in SUMS if name in bins}
     )
     return list(
-        to_table(rollup.figures(rollup.sums_by_row(cells, len(stops), layout), 0.95)).to_pylist()
+        to_table(rollup.figures(rollup.sums_by_row(cells, len(stops), settings), 0.95)).to_pylist()
     )
 
 

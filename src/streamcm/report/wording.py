@@ -3,9 +3,9 @@
 import datetime as dt
 from typing import Any
 
-from streamcm.core import times
 from streamcm.report.estimates import Range
 from streamcm.text import printable
+from streamcm.values import times
 
 _UNITS = {"d": "day", "h": "hour", "m": "minute", "s": "second", "w": "week"}
 _UNITS |= {"mo": "month", "q": "quarter", "y": "year"}

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Any, Protocol
 
-from streamcm.core import sealed
-from streamcm.core.sealed import Blob, Write
+from streamcm import sealed
 from streamcm.errors import InputError, needs_extra
+from streamcm.sealed import Blob, Write
 
 
 class Backend(Protocol):

@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from streamcm.core import times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import TextBook
-from streamcm.core.pile import Spool
-from streamcm.core.sealed import Json, Write
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Spool
+from streamcm.sealed import Json, Write
 from streamcm.store.view import newest
 from streamcm.timeline import tables
-from streamcm.timeline.layout import Layout, recoding
+from streamcm.timeline.settings import Settings, recoding
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
+from streamcm.values.codebook import TextBook
 
 
 class Batch:
     """Cells are added in numbered parts. Which key a part gets, if any, is settled last."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.books = layout.new_books()
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.codebooks = settings.new_codebooks()
         self.decisions, self.scores = Spool(), Spool()
         self.thresholds: Json = {}
         self.parts = 0
@@ -41,8 +41,10 @@ class Batch:
                 pile.add(cells.replace(owner))
 
     def recoder(self, timeline: Timeline) -> Callable[[Cells], Cells]:
-        timeline._full()
-        return recoding(timeline._layout.labels, timeline._books, self.layout.labels, self.books)
+        timeline.drain()
+        return recoding(
+            timeline._settings.labels, timeline._codebooks, self.settings.labels, self.codebooks
+        )
 
     def add_timeline(self, part: int, timeline: Timeline) -> None:
         recode = self.recoder(timeline)
@@ -51,9 +53,9 @@ class Batch:
 
     def writer(self, keys: dict[int, str], entries: dict[str, Json]) -> Write:
         """What writes the parts in `keys`."""
-        books = self.books | {"owner": TextBook()}
+        codebooks = self.codebooks | {"owner": TextBook()}
         table = np.zeros(self.parts + 1, np.int32)
-        table[list(keys)] = [books["owner"].add(key) for key in keys.values()]
+        table[list(keys)] = [codebooks["owner"].add(key) for key in keys.values()]
 
         def keyed(chunks: Iterable[Cells]) -> Iterable[Cells]:
             for cells in chunks:
@@ -63,8 +65,8 @@ class Batch:
         footer = {"entries": entries, "streams": {}, "thresholds": self.thresholds}
         return lambda file: tables.write(
             file,
-            self.layout,
-            books,
+            self.settings,
+            codebooks,
             keyed(self.decisions.sums()),
             keyed(self.scores.chunks()),
             footer,
@@ -78,7 +80,7 @@ def thresholds(timeline: Timeline) -> Json:
     """
     now = times.now()
     if timeline.models:
-        newest = tables.latest(timeline._cells(), timeline._layout.step) or now
+        newest = tables.latest(timeline._cells(), timeline._settings.step) or now
         return {model or "": [[newest, now], timeline.threshold] for model in timeline.models}
     if timeline.threshold is None and timeline.model is None:
         return {}

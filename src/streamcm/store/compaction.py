@@ -14,10 +14,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from streamcm.core import sealed, times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import TextBook
-from streamcm.core.pile import Spool
+from streamcm import sealed
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Spool
 from streamcm.store import runs
 from streamcm.store.backend import Backend, Folder
 from streamcm.store.join import Logs
@@ -36,6 +35,8 @@ from streamcm.store.view import (
     united,
 )
 from streamcm.timeline import tables
+from streamcm.values import times
+from streamcm.values.codebook import TextBook
 
 logger = logging.getLogger("streamcm")
 
@@ -75,7 +76,7 @@ def compact(
                 return True
         elif not view.loose and (not whole or max(len(view.files), len(view.head.runs)) <= 1):
             return True
-        if view.settings is None:
+        if view.identity is None:
             return True
         try:
             _Compaction(view, None if whole else largest, prune).commit()
@@ -117,7 +118,7 @@ def _to_rewrite(sizes: Mapping[str, int], largest: int | None) -> list[str]:
 class _Compaction:
     def __init__(self, view: View, largest: int | None, prune: int | None) -> None:
         self.view, self.largest, self.prune = view, largest, prune
-        self.books = view.layout.new_books() | {"owner": TextBook()}
+        self.codebooks = view.settings.new_codebooks() | {"owner": TextBook()}
         self.decisions, self.scores = Spool(), Spool()
         self.head = dataclasses.replace(view.head)
         self.number = f"{view.generation + 1:010d}"
@@ -131,7 +132,7 @@ class _Compaction:
         head.keeps = [name for name in view.files if name not in taken]
         head.absorbed = [name for name in head.absorbed if name in view.logs]
         for file in files:
-            read = view.reader(file, self.books, owners=True)
+            read = view.reader(file, self.codebooks, owners=True)
             for cells in read(tables.DECISIONS):
                 self.decisions.add(cells)
             for cells in read(tables.SCORES):
@@ -149,17 +150,17 @@ class _Compaction:
         sums = self.decisions.sums(), self.scores.sums()
         view.backend.create(
             f"{COMPACTED}/{self.number}.parquet",
-            lambda file: tables.write(file, view.layout, self.books, *sums, footer),
+            lambda file: tables.write(file, view.settings, self.codebooks, *sums, footer),
         )
 
     def _add(self, cells: tuple[Cells, Cells], owner: str | None) -> None:
-        code = self.books["owner"].add(owner)
+        code = self.codebooks["owner"].add(owner)
         for pile, part in zip((self.decisions, self.scores), cells, strict=True):
             pile.add(part.replace({"owner": np.full(len(part), code, np.int32)}))
 
     def _join(self) -> None:
         view, head = self.view, self.head
-        logs = Logs(view, view.layout, self.books)
+        logs = Logs(view, view.settings, self.codebooks)
         for cells in logs.changes():
             self._add(cells, JOINED)
         head.unmatched, head.heard = logs.unmatched, logs.heard
@@ -184,7 +185,8 @@ class _Compaction:
             kept = self._kept(logs, runs.merged(chosen, True))
             head.runs.append(f"{IDS}/run-{self.number}-{os.urandom(8).hex()}.parquet")
             view.backend.create(
-                head.runs[-1], lambda file: runs.write(file, kept, names, view.layout, self.books)
+                head.runs[-1],
+                lambda file: runs.write(file, kept, names, view.settings, self.codebooks),
             )
 
     def _kept(self, logs: Logs, parts: Iterator[Log]) -> Iterator[Log]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.kernel import Index
-from streamcm.store.ids import mixed
-from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
+from streamcm.counts.cells import Cells
+from streamcm.counts.kernel import Index
+from streamcm.store.hashing import mixed
+from streamcm.timeline.settings import HIDDEN, SILENT, Codebooks, Settings
+from streamcm.values.columns import Array
 
 _MIXER = 0xD6E8FEB86659FD93
 
@@ -35,13 +35,13 @@ class Digest:
     Being a sum, it does not mind how cells are split or ordered.
     """
 
-    def __init__(self, layout: Layout, books: Books) -> None:
-        self._layout, self._books = layout, books
+    def __init__(self, settings: Settings, codebooks: Codebooks) -> None:
+        self._settings, self._codebooks = settings, codebooks
         self._rows, self._sums = 0, dict.fromkeys(("w", "w2", "amount"), 0.0)
 
     def add(self, cells: Cells, section: int = 0) -> None:
         for piece in cells.pieces(1 << 18):
-            key = _coded(piece, self._layout, self._books) + np.uint64(section)
+            key = _coded(piece, self._settings, self._codebooks) + np.uint64(section)
             for name in filter(piece.__contains__, ("window", "lag", "delay", "bin")):
                 key += piece[name].astype(np.uint64) * np.uint64(_number(name, None) | 1)
             key = mixed(key, _MIXER)
@@ -55,10 +55,10 @@ class Digest:
         return [f"{self._rows % 2**64:016x}", *self._sums.values()]
 
 
-def _coded(cells: Cells, layout: Layout, books: Books) -> Array:
+def _coded(cells: Cells, settings: Settings, codebooks: Codebooks) -> Array:
     """A number for the labels, the model and the segments of each row, whatever their codes."""
-    labels = [*layout.labels, HIDDEN, SILENT]
-    known = {name: book.values.copy() for name, book in books.items() if name != "owner"}
+    labels = [*settings.labels, HIDDEN, SILENT]
+    known = {name: book.values.copy() for name, book in codebooks.items() if name != "owner"}
     known |= {"truth": labels} | ({"pred": labels} if "pred" in cells else {})
     keys = {name: cells[name] for name in known}
     index = Index(keys)
@@ -70,17 +70,19 @@ def _coded(cells: Cells, layout: Layout, books: Books) -> Array:
     return key.take(index.numbers()) if is_few else key
 
 
-def digest(sections: Iterable[Iterable[Cells]], layout: Layout, books: Books) -> list[Any]:
-    total = Digest(layout, books)
+def digest(
+    sections: Iterable[Iterable[Cells]], settings: Settings, codebooks: Codebooks
+) -> list[Any]:
+    total = Digest(settings, codebooks)
     for section, chunks in enumerate(sections):
         for cells in chunks:
             total.add(cells, section)
     return total.value
 
 
-def row_hashes(rows: Cells, layout: Layout, books: Books) -> int:
+def row_hashes(rows: Cells, settings: Settings, codebooks: Codebooks) -> int:
     """The sum of a hash of each whole row, with its exact time, `score` and so on."""
-    key = _coded(rows, layout, books)
+    key = _coded(rows, settings, codebooks)
     for name in ("time", "label_time", "score", "amount", "w", "hidden"):
         if name in rows:
             key += (rows[name].astype(np.int64) if name == "hidden" else rows[name]).view(np.uint64)

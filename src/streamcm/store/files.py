@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from streamcm.core import times
-from streamcm.core.sealed import Json
 from streamcm.errors import InputError
+from streamcm.sealed import Json
 from streamcm.store.digest import same
 from streamcm.store.view import OURS
+from streamcm.values import times
 
 
 @dataclasses.dataclass

@@ -4,21 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.kernel import run_starts
+from streamcm.counts.cells import Cells
+from streamcm.counts.kernel import run_starts
 from streamcm.store import runs
 from streamcm.store.runs import LABEL, Log, Run
 from streamcm.store.view import View
 from streamcm.timeline import events
-from streamcm.timeline.layout import Books, Layout
+from streamcm.timeline.settings import Codebooks, Settings
+from streamcm.values.columns import Array
 
 
 class Join:
     """Rows of the logs, sorted by id, and which of them count."""
 
-    def __init__(self, rows: Cells, layout: Layout, books: Books) -> None:
-        self.rows, self._layout = rows, layout
+    def __init__(self, rows: Cells, settings: Settings, codebooks: Codebooks) -> None:
+        self.rows, self._settings = rows, settings
         h1, is_label = rows["h1"], rows["pred"] == LABEL
         order = np.arange(len(h1)) if (h1[1:] >= h1[:-1]).all() else np.argsort(h1, kind="stable")
         # Most ids have one row. Only the others need the full sort.
@@ -26,11 +26,13 @@ class Join:
         shared = np.flatnonzero(~(new & np.append(new[1:], True)))
         some = rows.where(order[shared])
         # Ties go by content: of labels at one instant the positive is last, and so it wins.
-        rank = np.append(np.argsort(np.argsort(np.array(layout.labels, object))), [-2, -1])
-        if layout.pos_label is not None:
-            rank[layout.positive] = len(rank)
+        rank = np.append(np.argsort(np.argsort(np.array(settings.labels, object))), [-2, -1])
+        if settings.pos_label is not None:
+            rank[settings.positive] = len(rank)
         ties = [rank[some["truth"]], rank[some["pred"]], some["bin"], some["w"], some["amount"]]
-        ties += [books[key].ranks()[some[key]] for key in sorted(layout.segments) if key in some]
+        ties += [
+            codebooks[key].ranks()[some[key]] for key in sorted(settings.segments) if key in some
+        ]
         keys = [some["h1"], some["h2"], some["pred"] == LABEL, some["model"], some["time"], *ties]
         order[shared] = order[shared][np.lexsort(keys[::-1])]
 
@@ -55,7 +57,7 @@ class Join:
 
     def cells(self) -> Iterator[tuple[Cells, Cells]]:
         """The decision cells and the score cells of these rows."""
-        step, rows = self._layout.step, self.rows
+        step, rows = self._settings.step, self.rows
         made = rows.replace({"h1": None, "h2": None}).where(self.predictions)
         yield events.counted(events.predicted(made, step))
 
@@ -76,15 +78,17 @@ class Join:
 class Logs:
     """The id logs of a view: those that are joined, and the new ones."""
 
-    def __init__(self, view: View, layout: Layout, books: Books) -> None:
-        self._view, self._layout, self._books = view, layout, books
+    def __init__(self, view: View, settings: Settings, codebooks: Codebooks) -> None:
+        self._view, self._settings, self._codebooks = view, settings, codebooks
         self.new = self._open(view.new_logs, view.head.pruned)
         self.old = self._open(view.head.runs, None)
         self.unmatched = view.head.unmatched
 
     def _open(self, names: Iterable[str], floor: int | None) -> dict[str, Run]:
         files = {name: self._view.open(name) for name in names}
-        return {name: Run(f, self._layout, self._books, floor) for name, f in files.items() if f}
+        return {
+            name: Run(f, self._settings, self._codebooks, floor) for name, f in files.items() if f
+        }
 
     @property
     def all(self) -> list[Run]:
@@ -96,7 +100,7 @@ class Logs:
         return max((mark for mark in marks if mark is not None), default=None)
 
     def join(self, *parts: Cells) -> Join:
-        return Join(Cells.concat(parts), self._layout, self._books)
+        return Join(Cells.concat(parts), self._settings, self._codebooks)
 
     def changes(self) -> Iterator[tuple[Cells, Cells]]:
         """What the new logs add to the joined cells: for the ids they touch, after minus before."""

@@ -1,6 +1,8 @@
 """Predictions and labels on their way into a store, in bounded memory."""
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -8,17 +10,18 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import columns, kernel, times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import LabelBook
-from streamcm.core.columns import Array, as_column, cut
-from streamcm.core.sealed import LocalBlob, Sealed
+from streamcm.counts import kernel
+from streamcm.counts.cells import Cells
+from streamcm.sealed import LocalBlob, Sealed
 from streamcm.store import runs
-from streamcm.store.ids import as_ids, hashed
+from streamcm.store.hashing import as_ids, hashed
 from streamcm.store.runs import LABEL, Log, Run
 from streamcm.timeline.events import NO_SCORE
 from streamcm.timeline.intake import Intake
-from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
+from streamcm.timeline.settings import HIDDEN, SILENT, Codebooks, Settings
+from streamcm.values import columns, times
+from streamcm.values.codebook import LabelBook
+from streamcm.values.columns import Array, as_column, cut
 
 _IN_MEMORY = 1_000_000  # rows
 
@@ -49,10 +52,10 @@ def labels(ids: pa.Array, truth: Array, time: Array) -> Log:
     )
 
 
-def prediction_batch(intake: Intake, books: Books, id: Any, **batch: Any) -> list[Log]:
+def prediction_batch(intake: Intake, codebooks: Codebooks, id: Any, **batch: Any) -> list[Log]:
     """Check and code a batch of `Monitor.log_predictions`."""
     ids = as_column(id, "id")
-    size, encode = intake._encoder(books, **batch)
+    size, encode = intake._encoder(codebooks, **batch)
     columns.common_length({"id": ids, "the predictions": range(size)})
 
     def block(start: int, stop: int) -> list[Log]:
@@ -71,14 +74,14 @@ def _narrow(name: str, column: Array) -> Array:
     )
 
 
-def label_batch(layout: Layout, id: Any, y_true: Any, time: Any, unit: str | None) -> list[Log]:
+def label_batch(settings: Settings, id: Any, y_true: Any, time: Any, unit: str | None) -> list[Log]:
     """Check and code a batch of `Monitor.log_labels`."""
     given = {"id": as_column(id, "id"), "y_true": as_column(y_true, "y_true")}
     if isinstance(time, str) or not hasattr(time, "__len__"):
         instant = times.now() if time is None else times.instant(time, "time", unit)
         time = np.broadcast_to(np.datetime64(instant, "us"), len(given["id"]))
     given["time"] = as_column(time, "time")
-    book = LabelBook(layout.labels)
+    book = LabelBook(settings.labels)
 
     def block(start: int, stop: int) -> Log:
         ids, truth, time = (cut(column, start, stop) for column in given.values())
@@ -91,16 +94,16 @@ def label_batch(layout: Layout, id: Any, y_true: Any, time: Any, unit: str | Non
 
 
 class Journal:
-    """Logs in the codes of one layout and its books."""
+    """Logs in the codes of one settings and its codebooks."""
 
-    def __init__(self, layout: Layout, books: Books) -> None:
-        self.layout, self.books = layout, books
+    def __init__(self, settings: Settings, codebooks: Codebooks) -> None:
+        self.settings, self.codebooks = settings, codebooks
         self.held: list[Log] = []
         self.runs: list[Run] = []
         self.size = self.in_memory = 0
         self.earliest: int | None = None  # of the predictions
         self._names: set[str] = set()
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: str | None = None
 
     def add(self, log: Log) -> None:
         self.held.append(log)
@@ -119,15 +122,19 @@ class Journal:
         """Move what is held to a temporary file, if it is much."""
         if self.in_memory < _IN_MEMORY:
             return
-        self._folder = self._folder or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        path = Path(self._folder.name, f"{len(self.runs)}.parquet")
+        if self._folder is None:
+            self._folder = tempfile.mkdtemp(prefix="streamcm-")
+            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        path = Path(self._folder, f"{len(self.runs)}.parquet")
         with path.open("wb") as file:
-            runs.write(file, runs.merged([], True, self.held), self._names, self.layout, self.books)
-        self.runs.append(Run(Sealed(LocalBlob(path)), self.layout, self.books))
+            runs.write(
+                file, runs.merged([], True, self.held), self._names, self.settings, self.codebooks
+            )
+        self.runs.append(Run(Sealed(LocalBlob(path)), self.settings, self.codebooks))
         self.held, self.in_memory = [], 0
 
     def scan(self, with_ids: bool) -> Iterator[Log]:
         return runs.merged(self.runs, with_ids, self.held)
 
     def write(self, file: IO[bytes]) -> None:
-        runs.write(file, self.scan(True), self._names, self.layout, self.books)
+        runs.write(file, self.scan(True), self._names, self.settings, self.codebooks)

@@ -7,15 +7,14 @@ write under the source's id, which a later merge replaces. Its id logs are copie
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import TextBook
-from streamcm.core.sealed import Json, LocalBlob, Sealed
+from streamcm.counts.cells import Cells
 from streamcm.errors import InputError
-from streamcm.store import settings
+from streamcm.sealed import Json, LocalBlob, Sealed
+from streamcm.store import identity
 from streamcm.store.batch import Batch
 from streamcm.store.digest import digest, fingerprint, same
 from streamcm.store.files import Counted, admit
@@ -23,15 +22,14 @@ from streamcm.store.join import Logs
 from streamcm.store.journal import Journal
 from streamcm.store.view import JOINED, OURS, View, consistently, includes, newest, united
 from streamcm.timeline import tables
-from streamcm.timeline.layout import Layout, recoding
+from streamcm.timeline.settings import Settings, recoding
 from streamcm.timeline.timeline import Timeline
-
-if TYPE_CHECKING:
-    from streamcm.store.store import Store
+from streamcm.values.codebook import TextBook
+lazy from streamcm.store.store import Store
 
 
 def merge(
-    store: "Store", sources: Sequence[Any], replace: bool, append: bool, skip_damaged: bool
+    store: Store, sources: Sequence[Any], replace: bool, append: bool, skip_damaged: bool
 ) -> list[str]:
     if not sources:
         raise InputError("there is nothing to merge")
@@ -49,7 +47,7 @@ def merge(
 
 
 class _Merger:
-    def __init__(self, store: "Store", replace: bool, append: bool) -> None:
+    def __init__(self, store: Store, replace: bool, append: bool) -> None:
         self.store, self.replace, self.append = store, replace, append
         self.target = consistently(store._backend, lambda view: view)
         self.batch: Batch | None = None
@@ -60,11 +58,11 @@ class _Merger:
         self.notes: list[str] = []
         self.needs_settings = False  # logged predictions mean nothing without them
 
-    def _batch(self, layout: Layout, name: str) -> Batch:
+    def _batch(self, settings: Settings, name: str) -> Batch:
         if self.batch is None:
-            self.batch = Batch(self.target.layout if self.target.settings else layout)
+            self.batch = Batch(self.target.settings if self.target.identity else settings)
         try:
-            settings.check_fit(self.batch.layout, layout, self.store._backend.url)
+            identity.check_fit(self.batch.settings, settings, self.store._backend.url)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         return self.batch
@@ -74,10 +72,10 @@ class _Merger:
         if "defaults" not in file.footer:
             raise InputError(f"{path} is not a Timeline's snapshot, and a store holds nothing else")
         timeline = Timeline._read(file)
-        batch, step = self._batch(timeline._layout, path), timeline._layout.step
+        batch, step = self._batch(timeline._settings, path), timeline._settings.step
         batch.add_timeline(part := batch.new_part(), timeline)
         cells = timeline._decisions.chunks(), timeline._scores.chunks()
-        counts = digest(cells, timeline._layout, timeline._books)
+        counts = digest(cells, timeline._settings, timeline._codebooks)
         first, last = file.footer["windows"] or (0, 0)
         # Two shards may well have equal counts, so counts alone do not make a file a repeat.
         # Its id does, in a copy, and so do equal counts at the same path, from a shard run again.
@@ -98,39 +96,41 @@ class _Merger:
 
     def add_store(self, view: View) -> None:
         url = view.backend.url
-        layout = view.layout if view.settings or self.batch is None else self.batch.layout
-        if view.settings is None and self.target.settings is not None:
-            layout = self.target.layout
-        batch = self._batch(layout, url)
+        settings = view.settings if view.identity or self.batch is None else self.batch.settings
+        if view.identity is None and self.target.identity is not None:
+            settings = self.target.settings
+        batch = self._batch(settings, url)
         if view.head.pruned is not None and (self.target.files or self.target.logs):
             raise InputError(
                 f"{url} has been pruned, so its predictions cannot be told from those that the "
                 "destination has: merge it into a new store"
             )
-        own = f"{OURS}store/{view.settings.id if view.settings else ''}"
+        own = f"{OURS}store/{view.identity.id if view.identity else ''}"
         streams = united(file.footer["streams"] for file in view.files.values())
         entries = dict(view.entries)
         if streams or view.head.pruned is not None:
             entries[own] = {"digest": None, "streams": streams}
         parts = {key: batch.new_part() for key in entries}
-        books = view.layout.new_books() | {"owner": TextBook([None, JOINED, *entries])}
+        codebooks = view.settings.new_codebooks() | {"owner": TextBook([None, JOINED, *entries])}
         table = np.array([parts.get(own, 0), 0, *parts.values()], np.int32)
 
         def cells(chunks: Iterator[Cells]) -> Iterator[Cells]:
             for chunk in chunks:
                 owner = table.take(chunk["owner"])
-                known = {name: books[name] for name in batch.books}
-                recode = recoding(view.layout.labels, known, batch.layout.labels, batch.books)
+                known = {name: codebooks[name] for name in batch.codebooks}
+                recode = recoding(
+                    view.settings.labels, known, batch.settings.labels, batch.codebooks
+                )
                 yield recode(chunk.replace({"owner": owner}).where(owner > 0))
 
         for file in view.files.values():
-            read = view.reader(file, books, owners=True)
+            read = view.reader(file, codebooks, owners=True)
             batch.add(None, cells(read(tables.DECISIONS)), cells(read(tables.SCORES)))
-        logs = Logs(view, batch.layout, batch.books).all
-        self.journal = self.journal or Journal(batch.layout, batch.books)
+        logs = Logs(view, batch.settings, batch.codebooks).all
+        self.journal = self.journal or Journal(batch.settings, batch.codebooks)
         for run in logs:
             self.journal.add_run(run)
-        if logs and view.settings:
+        if logs and view.identity:
             self.needs_settings = True
         batch.thresholds = newest([batch.thresholds, view.thresholds])
         self.offers += [(url, key, entry, parts[key]) for key, entry in entries.items()]
@@ -139,12 +139,12 @@ class _Merger:
     def _plan(self, view: View) -> tuple[dict[int, str], dict[str, Json]]:
         keys, entries = admit(self.files, view.entries, self.replace, self.append)
         known, taken = dict(view.entries), {}
-        if view.settings is not None:
+        if view.identity is not None:
             streams = united(file.footer["streams"] for file in view.files.values())
-            known[own := f"{OURS}store/{view.settings.id}"] = {"digest": None, "streams": streams}
+            known[own := f"{OURS}store/{view.identity.id}"] = {"digest": None, "streams": streams}
         for url, key, entry, part in self.offers:
             if key not in known or self._is_newer(url, key, entry, known[key]):
-                if view.settings is not None and key == own:
+                if view.identity is not None and key == own:
                     raise InputError(
                         f"{url} is a copy of the destination that has been written to since"
                     )
@@ -183,7 +183,7 @@ class _Merger:
         assert self.batch is not None
         self._plan(self.target)  # any refusal comes before any write
         if self.needs_settings:
-            self.store._settle(self.batch.layout)
+            self.store._settle(self.batch.settings)
         self.store._commit(self.batch, self._plan)
         logged = self.journal is not None and self.store._log_if_new(self.journal)
         lines = [f"{file.name}: {file.outcome}" for file in self.files]

@@ -14,13 +14,14 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import sealed, times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import TextBook
-from streamcm.core.columns import Array
-from streamcm.core.kernel import run_starts
-from streamcm.core.sealed import Json, Sealed
-from streamcm.timeline.layout import Books, Layout, recoding
+from streamcm import sealed
+from streamcm.counts.cells import Cells
+from streamcm.counts.kernel import run_starts
+from streamcm.sealed import Json, Sealed
+from streamcm.timeline.settings import Codebooks, Settings, recoding
+from streamcm.values import times
+from streamcm.values.codebook import TextBook
+from streamcm.values.columns import Array
 
 LABEL = -1  # the `pred` of a row that is a label
 
@@ -36,23 +37,27 @@ class Log(NamedTuple):
     rows: Cells
     ids: pa.Array | None = None
 
-    def take(self, rows: Array) -> "Log":
+    def take(self, rows: Array) -> Log:
         return Log(self.rows.where(rows), None if self.ids is None else self.ids.take(rows))
 
-    def cut(self, start: int, stop: int | None = None) -> "Log":
+    def cut(self, start: int, stop: int | None = None) -> Log:
         return Log(self.rows.cut(start, stop), None if self.ids is None else self.ids[start:stop])
 
-    def sorted(self) -> "Log":
+    def sorted(self) -> Log:
         return self.take(np.argsort(self.rows["h1"]))
 
     @staticmethod
-    def concat(logs: Sequence["Log"]) -> "Log":
+    def concat(logs: Sequence[Log]) -> Log:
         ids = [log.ids for log in logs if log.ids is not None]
         return Log(Cells.concat([log.rows for log in logs]), pa.concat_arrays(ids) if ids else None)
 
 
 def write(
-    file: IO[bytes], logs: Iterable[Log], names: Iterable[str], layout: Layout, books: Books
+    file: IO[bytes],
+    logs: Iterable[Log],
+    names: Iterable[str],
+    settings: Settings,
+    codebooks: Codebooks,
 ) -> None:
     """Write sorted logs, whose columns are among `names`."""
     extra = sorted(set(names) - set(_FIELDS))
@@ -89,8 +94,8 @@ def write(
     def footer() -> Json:
         return {
             "kind": "Log",
-            "labels": layout.labels,
-            "books": {name: books[name].values.copy() for name in extra if name in books},
+            "labels": settings.labels,
+            "books": {name: codebooks[name].values.copy() for name in extra if name in codebooks},
             "record": fields,
             "index": base64.b64encode(index).decode(),
             "latest": None if heard == times.NEVER else heard,
@@ -101,20 +106,20 @@ def write(
 
 
 class Run:
-    """An open log file, read in the codes of a layout and its books.
+    """An open log file, read in the codes of a settings and its codebooks.
 
     Predictions before `floor` are passed over.
     """
 
     def __init__(
-        self, file: Sealed, layout: Layout, books: Books, floor: int | None = None
+        self, file: Sealed, settings: Settings, codebooks: Codebooks, floor: int | None = None
     ) -> None:
         self.file, self._floor = file, floor
         self.size = sum(group.rows for group in file.groups)
         self._record = np.dtype([tuple(field) for field in file.footer["record"]])
         self.names: tuple[str, ...] = self._record.names or ()
         own = {name: TextBook(values) for name, values in file.footer["books"].items()}
-        self._recode = recoding(tuple(file.footer["labels"]), own, layout.labels, books)
+        self._recode = recoding(tuple(file.footer["labels"]), own, settings.labels, codebooks)
 
     def _log(self, records: Array, ids: pa.Array | None = None) -> Log:
         log = Log(self._recode(Cells({name: records[name] for name in self.names})), ids)

@@ -82,7 +82,7 @@ class _Helper:
                 process.stdin.write(message)
                 process.stdin.flush()
                 result = pickle.load(process.stdout)
-            except (OSError, EOFError, pickle.UnpicklingError):
+            except OSError, EOFError, pickle.UnpicklingError:
                 raise StoreError("the helper process for S3 has ended") from None
             self._process = process
         if isinstance(result, Exception):

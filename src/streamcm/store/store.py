@@ -7,15 +7,15 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamcm.core import sealed, times
-from streamcm.core.sealed import Json
+from streamcm import sealed
 from streamcm.errors import InputError, StoreError
-from streamcm.store import compaction, reading, runs, settings
+from streamcm.sealed import Json
+from streamcm.store import compaction, identity, runs, totals
 from streamcm.store.backend import Folder, connect
 from streamcm.store.batch import Batch, thresholds
 from streamcm.store.digest import digest, fingerprint, same
@@ -23,14 +23,15 @@ from streamcm.store.join import Logs
 from streamcm.store.journal import Journal
 from streamcm.store.view import COUNTS, IDS, OURS, View, consistently, files_in
 from streamcm.timeline import tables
-from streamcm.timeline.layout import Layout
+from streamcm.timeline.settings import Settings
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
+lazy from streamcm.store.merging import merge
 
-T = TypeVar("T")
 logger = logging.getLogger("streamcm")
 
 # What to commit, given a view: the key of each part of a batch, and the entries of those keys.
-Plan: TypeAlias = Callable[[View], tuple[dict[int, str], dict[str, Json]]]
+type Plan = Callable[[View], tuple[dict[int, str], dict[str, Json]]]
 
 
 class Store:
@@ -40,7 +41,7 @@ class Store:
     and fixes its settings. For S3, `options` go to obstore's `S3Store`.
     """
 
-    def __init__(self, location: "str | os.PathLike[str] | Store", **options: Any) -> None:
+    def __init__(self, location: str | os.PathLike[str] | Store, **options: Any) -> None:
         if isinstance(location, Store):
             options, location = location._options, location.url
         self._backend = connect(location, options)
@@ -59,37 +60,37 @@ class Store:
     def template(self, threshold: Any = None, model: Any = None, **given: Any) -> Timeline:
         """An empty Timeline for this store. The arguments are those of Timeline.
 
-        Settings that are left out come from the store, and one that conflicts is an error.
+        Identity that are left out come from the store, and one that conflicts is an error.
         The model is the store's if it has only one, and the threshold is that model's latest.
         """
         unit = given.pop("time_unit", None)
         given = {name: value for name, value in given.items() if value is not None}
         view = consistently(self._backend, lambda view: view)
-        if view.settings is None:
-            return Timeline._of(Layout.of(**given), threshold, model, unit)
-        layout = Layout.of(**view.layout.to_json() | given)
-        settings.check_fit(view.layout, layout, self._backend.url)
+        if view.identity is None:
+            return Timeline._of(Settings.of(**given), threshold, model, unit)
+        settings = Settings.of(**view.settings.to_json() | given)
+        identity.check_fit(view.settings, settings, self._backend.url)
         known = view.thresholds
         if model is None and len(known) == 1:
             model = next(iter(known)) or None
         if threshold is None:
             _, threshold = known.get(str(model or ""), (None, None))
-        return Timeline._of(view.layout, threshold, model, unit)
+        return Timeline._of(view.settings, threshold, model, unit)
 
-    def _settle(self, layout: Layout) -> None:
+    def _settle(self, settings: Settings) -> None:
         """Make the store if it is new. Refuse counts that do not fit it."""
-        found = settings.read(self._backend)
+        found = identity.read(self._backend)
         if found is None:
             for name in consistently(self._backend, lambda view: view.new_logs):
                 with contextlib.suppress(FileNotFoundError):  # another writer has made the store
                     labels = sealed.Sealed(self._backend.open(name)).footer["labels"]
-                    settings.check_labels(Layout.of(labels=labels), layout, self._backend.url)
-            found = settings.create(self._backend, layout)
-        settings.check_fit(found.layout, layout, self._backend.url)
+                    identity.check_labels(Settings.of(labels=labels), settings, self._backend.url)
+            found = identity.create(self._backend, settings)
+        identity.check_fit(found.settings, settings, self._backend.url)
 
     def _remember(self, template: Timeline) -> None:
         """Make the store, and note a model or a threshold that is new to it."""
-        self._settle(template._layout)
+        self._settle(template._settings)
         known = consistently(self._backend, lambda view: view.thresholds)
         for model, (_, threshold) in thresholds(template).items():
             if model not in known or known[model][1] != threshold:
@@ -113,11 +114,11 @@ class Store:
             return True
         if not isinstance(key, str) or not key or key.startswith(OURS):
             raise InputError(f"key is {key!r}; expected text that does not start with {OURS!r}")
-        batch = Batch(timeline._layout)
+        batch = Batch(timeline._settings)
         part = batch.new_part()
         batch.add_timeline(part, timeline)
         content = digest(
-            [batch.decisions.chunks(), batch.scores.chunks()], batch.layout, batch.books
+            [batch.decisions.chunks(), batch.scores.chunks()], batch.settings, batch.codebooks
         )
 
         def plan(view: View) -> tuple[dict[int, str], dict[str, Json]]:
@@ -147,15 +148,17 @@ class Store:
     def _append(self, timeline: Timeline, stream: str, number: int) -> None:
         if not isinstance(number, int) or number < 0:
             raise InputError(f"number is {number!r}; expected a whole number from 0 up")
-        timeline._full()
-        self._settle(timeline._layout)
+        timeline.drain()
+        self._settle(timeline._settings)
         writer, used = fingerprint(stream)[:20], thresholds(timeline)
         footer = {"entries": {}, "streams": {writer: [[number, number]]}, "thresholds": used}
         cells = timeline._decisions.sums(), timeline._scores.chunks()
         with contextlib.suppress(FileExistsError):
             self._backend.create(
                 f"{COUNTS}/s-{writer}-{number}.parquet",
-                lambda file: tables.write(file, timeline._layout, timeline._books, *cells, footer),
+                lambda file: tables.write(
+                    file, timeline._settings, timeline._codebooks, *cells, footer
+                ),
             )
 
     def _commit(self, batch: Batch, plan: Plan) -> bool:
@@ -167,12 +170,12 @@ class Store:
         changed = False
         while True:
             view = consistently(self._backend, lambda view: view)
-            if view.settings is not None:
-                settings.check_fit(view.layout, batch.layout, self._backend.url)
+            if view.identity is not None:
+                identity.check_fit(view.settings, batch.settings, self._backend.url)
             keys, entries = plan(view)
             if not entries:
                 break
-            self._settle(batch.layout)
+            self._settle(batch.settings)
             versions = {key: view.version(key) + 1 for key in sorted(entries)}
             entries = {
                 key: entries[key] | {"version": version} for key, version in versions.items()
@@ -188,23 +191,23 @@ class Store:
     def _log(self, journal: Journal) -> None:
         """Writing the same rows twice does no harm, as the join drops duplicates."""
         if journal.earliest is not None:
-            self._settle(journal.layout)
-        elif found := settings.read(self._backend):
-            settings.check_labels(found.layout, journal.layout, self._backend.url)
+            self._settle(journal.settings)
+        elif found := identity.read(self._backend):
+            identity.check_labels(found.settings, journal.settings, self._backend.url)
         self._backend.create(f"{IDS}/new-{os.urandom(12).hex()}.parquet", journal.write)
 
     def _log_if_new(self, journal: Journal) -> bool:
         def gains(view: View) -> bool:
-            if view.settings is not None:
-                settings.check_labels(view.layout, journal.layout, self._backend.url)
+            if view.identity is not None:
+                identity.check_labels(view.settings, journal.settings, self._backend.url)
             pruned, earliest = view.head.pruned, journal.earliest
             if pruned is not None and earliest is not None and earliest < pruned:
                 raise InputError(
                     f"there are predictions from {times.iso(earliest)}, but the ids before "
                     f"{times.iso(pruned)} are pruned, so duplicates among them could not be told"
                 )
-            books = view.layout.new_books() | journal.books
-            return Logs(view, journal.layout, books).would_gain(journal.scan(False))
+            codebooks = view.settings.new_codebooks() | journal.codebooks
+            return Logs(view, journal.settings, codebooks).would_gain(journal.scan(False))
 
         if not consistently(self._backend, gains):
             return False
@@ -222,13 +225,13 @@ class Store:
         except OSError as error:
             logger.warning("%s could not be compacted: %s", self._backend.url, error)
 
-    def _viewed(self, read: Callable[[View], T]) -> T:
+    def _viewed[T](self, read: Callable[[View], T]) -> T:
         def checked(view: View) -> T:
             backend = self._backend
             is_blank = (
                 isinstance(backend, Folder) and backend.root.is_dir() and not backend.list("")
             )
-            if view.settings is None and not is_blank and not files_in(backend, IDS):
+            if view.identity is None and not is_blank and not files_in(backend, IDS):
                 raise StoreError(f"there is no streamcm store at {backend.url}")
             return read(view)
 
@@ -236,7 +239,7 @@ class Store:
 
     def read(self, start: Any = None, end: Any = None) -> Timeline:
         """The totals of the predictions in [start, end). Score bins load when they are needed."""
-        return self._viewed(lambda view: reading.totals(view, start, end))
+        return self._viewed(lambda view: totals.totals(view, start, end))
 
     def compact(self) -> None:
         """Sum everything into one file. Writers compact unasked, so this is never required."""
@@ -249,29 +252,29 @@ class Store:
         Returns the number of logged rows that are gone.
         """
         selection = self.read()._select()
-        layout = selection.layout
-        limits = [] if before is None else [layout.boundary(before, "before")]
-        if layout.matures is not None:
-            limits.append((selection.reached - layout.matures) // layout.step)
+        settings = selection.settings
+        limits = [] if before is None else [settings.boundary(before, "before")]
+        if settings.matures is not None:
+            limits.append((selection.reached - settings.matures) // settings.step)
         if not limits:
             raise InputError(
                 "the store has no matures, so no window is known to be final: give before"
             )
 
         def logged(view: View) -> int:
-            return sum(run.size for run in Logs(view, layout, layout.new_books()).all)
+            return sum(run.size for run in Logs(view, settings, settings.new_codebooks()).all)
 
         rows = self._viewed(logged)
         if rows:
-            compaction.compact(self._backend, whole=True, prune=min(limits) * layout.step)
+            compaction.compact(self._backend, whole=True, prune=min(limits) * settings.step)
         return max(rows - self._viewed(logged), 0)
 
     def unmatched(self, limit: int | None = None) -> pa.Table:
         """The `id`, `y_true` and `time` of labels that have no prediction."""
 
         def find(view: View) -> pa.Table:
-            logs = Logs(view, view.layout, view.layout.new_books())
-            return reading.unmatched(logs, runs.merged(logs.all, True), [], view.layout, limit)
+            logs = Logs(view, view.settings, view.settings.new_codebooks())
+            return totals.unmatched(logs, runs.merged(logs.all, True), [], view.settings, limit)
 
         return self._viewed(find)
 
@@ -279,12 +282,12 @@ class Store:
         """How many there are, and a few among the labels of a journal, without a full scan."""
 
         def find(view: View) -> tuple[int, list[str]]:
-            layout = journal.layout if journal else view.layout
-            logs = Logs(view, layout, view.layout.new_books())
+            settings = journal.settings if journal else view.settings
+            logs = Logs(view, settings, view.settings.new_codebooks())
             for _ in logs.changes():
                 pass
             parts = journal.scan(True) if journal and logs.unmatched else iter(())
-            return logs.unmatched, reading.unmatched(logs, parts, logs.all, layout, 3)[
+            return logs.unmatched, totals.unmatched(logs, parts, logs.all, settings, 3)[
                 "id"
             ].to_pylist()
 
@@ -304,7 +307,6 @@ class Store:
         `replace` and `append` settle a key or a file that is known with other counts.
         `skip_damaged` leaves out damaged files. Returns a line on each source.
         """
-        from streamcm.store.merging import merge
 
         opened = [s if isinstance(s, Store) or os.path.isfile(s) else Store(s) for s in sources]
         return merge(self, opened, replace, append, skip_damaged)

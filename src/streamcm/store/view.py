@@ -4,20 +4,18 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from streamcm.core.cells import Cells
-from streamcm.core.sealed import DamagedError, Json, Sealed
+from streamcm.counts.cells import Cells
 from streamcm.errors import StoreError
-from streamcm.store import settings
+from streamcm.sealed import DamagedError, Json, Sealed
+from streamcm.store import identity
 from streamcm.store.backend import Backend
 from streamcm.timeline import tables
-from streamcm.timeline.layout import Books, Layout
+from streamcm.timeline.settings import Codebooks, Settings
 
-T = TypeVar("T")
-Streams: TypeAlias = dict[str, list[list[int]]]  # the [first, last] numbers of each writer
+type Streams = dict[str, list[list[int]]]  # the [first, last] numbers of each writer
 
 COUNTS, COMPACTED, IDS, LEASES = "counts", "compacted", "ids", "leases"
 OURS = "streamcm/"  # the start of keys that users did not choose
@@ -90,24 +88,24 @@ class View:
             # A run of the next generation belongs to a compaction that is still at work.
             and not (name.startswith(f"{IDS}/run-") and generation_of(name) > self.generation)
         ]
-        self.settings = self._settings()
+        self.identity = self._identity()
 
-    def _settings(self) -> settings.Settings | None:
+    def _identity(self) -> identity.Identity | None:
         try:
-            found = settings.read(self.backend)
+            found = identity.read(self.backend)
             if found is None and self.files:
-                raise DamagedError(f"{self.backend.url}/{settings.NAME} is missing")
+                raise DamagedError(f"{self.backend.url}/{identity.NAME} is missing")
         except DamagedError:
             if self._skipped is None or not self.files:
                 raise
-            self._skipped.append(settings.NAME)
+            self._skipped.append(identity.NAME)
             footers = [file.footer["settings"] for file in self.files.values()]
-            return settings.Settings(self.backend.url, Layout.of(**footers[0]))
+            return identity.Identity(self.backend.url, Settings.of(**footers[0]))
         return found
 
     @property
-    def layout(self) -> Layout:
-        return Layout.of() if self.settings is None else self.settings.layout
+    def settings(self) -> Settings:
+        return Settings.of() if self.identity is None else self.identity.settings
 
     def open(self, name: str) -> Sealed | None:
         try:
@@ -117,7 +115,7 @@ class View:
             if self._skipped is not None:
                 for index in range(len(file.groups)):
                     file.group(index, [])
-        except (DamagedError, FileNotFoundError):
+        except DamagedError, FileNotFoundError:
             if self._skipped is None:
                 raise
             self._skipped.append(name)
@@ -147,12 +145,16 @@ class View:
     def thresholds(self) -> Json:
         return newest(file.footer["thresholds"] for file in self.files.values())
 
-    def reader(self, file: Sealed, books: Books, owners: bool) -> Callable[[str], Iterator[Cells]]:
-        """What reads the cells of a section that still count. `books` has one for `owner`."""
+    def reader(
+        self, file: Sealed, codebooks: Codebooks, owners: bool
+    ) -> Callable[[str], Iterator[Cells]]:
+        """What reads the cells of a section that still count. `codebooks` has one for `owner`."""
         replaced = [key for key in file.footer["entries"] if self._homes[key] is not file]
-        codes = [books["owner"].add(key) for key in replaced]
-        needed = {key: book for key, book in books.items() if key != "owner" or owners or replaced}
-        read = tables.reader(file, self.layout, needed)
+        codes = [codebooks["owner"].add(key) for key in replaced]
+        needed = {
+            key: book for key, book in codebooks.items() if key != "owner" or owners or replaced
+        }
+        read = tables.reader(file, self.settings, needed)
 
         def live(section: str) -> Iterator[Cells]:
             for cells in read(section):
@@ -163,7 +165,7 @@ class View:
         return live
 
 
-def consistently(backend: Backend, read: Callable[[View], T]) -> T:
+def consistently[T](backend: Backend, read: Callable[[View], T]) -> T:
     """`read` of one view. It starts again if a compaction deletes a file under it."""
     lost: list[str] = []
     while True:

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from streamcm.core import kernel
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
+from streamcm.counts import kernel
+from streamcm.counts.cells import Cells
+from streamcm.values.columns import Array
 
 ENOUGH = 30  # labels to learn anything from
 
@@ -25,7 +25,7 @@ class Development:
     unit: float  # the weight of a typical label, Σw² / Σw
 
     @staticmethod
-    def learn(labels: Cells, now: int, horizon: int | None) -> "Development":
+    def learn(labels: Cells, now: int, horizon: int | None) -> Development:
         """From the cells of that kind. Arrivals from `horizon` windows on are left out.
 
         At each lag, the growth is measured only on windows old enough to have shown it.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.times import DAY, NEVER
-from streamcm.timeline.layout import HIDDEN, SILENT
+from streamcm.counts.cells import Cells
+from streamcm.timeline.settings import HIDDEN, SILENT
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY, NEVER
 
 NO_SCORE = -1  # the `bin` of a row that has none
 

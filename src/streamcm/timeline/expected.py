@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import formulas, kernel
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.formulas import ratio, share
-from streamcm.core.kernel import Columns, add_up
-from streamcm.core.times import DAY
+from streamcm.counts import formulas, kernel
+from streamcm.counts.cells import Cells
+from streamcm.counts.formulas import ratio, share
+from streamcm.counts.kernel import Columns, add_up
 from streamcm.timeline.development import ENOUGH, Development
-from streamcm.timeline.layout import HIDDEN, SILENT, Layout
 from streamcm.timeline.selection import Selection
+from streamcm.timeline.settings import HIDDEN, SILENT, Settings
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 # Before its own labels speak, a period's rate is taken to be the baseline give or take this much.
 _DRIFT = 0.4
@@ -36,25 +36,25 @@ KINDS = (Kind("tp", True, True), Kind("fn", True, False), Kind("fp", False, True
 class History:
     """What one model's windows teach about its labels' delays."""
 
-    def __init__(self, cells: Cells, layout: Layout, now: int) -> None:
-        horizon = None if layout.matures is None else -(-layout.matures // layout.step) + 1
+    def __init__(self, cells: Cells, settings: Settings, now: int) -> None:
+        horizon = None if settings.matures is None else -(-settings.matures // settings.step) + 1
         # Signs and sizes are read below, and must not depend on how far the cells were summed.
         cells = cells.summed(["window", "lag", "truth", "pred"])
         labels = cells.where(cells["truth"] >= 0)
         self.curves = {
-            k.name: Development.learn(labels.where(of_kind(labels, k, layout)), now, horizon)
+            k.name: Development.learn(labels.where(of_kind(labels, k, settings)), now, horizon)
             for k in KINDS
         }
-        positives = labels.where(labels["truth"] == layout.positive).summed(["window"])
+        positives = labels.where(labels["truth"] == settings.positive).summed(["window"])
         oldest = np.flatnonzero(np.cumsum(positives["n"]) >= ENOUGH)
         span = int(now - positives["window"][oldest[0]]) if len(oldest) else 0
         curves = [self.curves["tp"], self.curves["fn"]]
         is_whole = horizon is not None and span >= horizon
         # Labels later than the history is long cannot be seen: the last quarter hints at them.
         self.tail = 0.0 if is_whole else max(abs(1 - c.share[c.at(span * 3 // 4)]) for c in curves)
-        days, needed = span * layout.step // DAY, (layout.matures or 28 * DAY) // DAY // 2
+        days, needed = span * settings.step // DAY, (settings.matures or 28 * DAY) // DAY // 2
         self.problem = None
-        if layout.presume == layout.pos_label:
+        if settings.presume == settings.pos_label:
             self.problem = "silence is presumed positive"
         elif span <= 0:
             self.problem = f"too little history: fewer than {ENOUGH} positive labels"
@@ -65,15 +65,15 @@ class History:
                 f"too little history: labels were still arriving after {days * 3 // 4} days"
             )
         # An alert that is confirmed stops being a presumed false one, unless it was hidden.
-        left = cells.where((cells["lag"] > 0) & (cells["pred"] == layout.positive))
+        left = cells.where((cells["lag"] > 0) & (cells["pred"] == settings.positive))
         silent, hidden = (-int(left["n"][left["truth"] == code].sum()) for code in (SILENT, HIDDEN))
-        self.presumed = 0.0 if layout.presume is None else 1 - hidden / max(silent + hidden, 1)
+        self.presumed = 0.0 if settings.presume is None else 1 - hidden / max(silent + hidden, 1)
 
 
-def of_kind(cells: Cells, kind: Kind, layout: Layout) -> Array:
-    truth = layout.positive if kind.is_positive else 1 - layout.positive
+def of_kind(cells: Cells, kind: Kind, settings: Settings) -> Array:
+    truth = settings.positive if kind.is_positive else 1 - settings.positive
     return np.asarray(
-        (cells["truth"] == truth) & ((cells["pred"] == layout.positive) == kind.is_alert)
+        (cells["truth"] == truth) & ((cells["pred"] == settings.positive) == kind.is_alert)
     )
 
 
@@ -81,10 +81,10 @@ class Outlook:
     """Estimates the labels still to come, from sums that add up over any set of windows."""
 
     def __init__(self, known: Cells, keys: Sequence[str], selection: Selection) -> None:
-        self._layout, self._now = selection.layout, selection.now
+        self._settings, self._now = selection.settings, selection.now
         models = kernel.distinct({"model": known["model"]})[0]["model"].tolist()
         self._histories = {
-            m: History(known.where(known["model"] == m), self._layout, self._now) for m in models
+            m: History(known.where(known["model"] == m), self._settings, self._now) for m in models
         }
         self._keys = ["window", *keys]
         self._groups = list(keys)
@@ -101,9 +101,9 @@ class Outlook:
         _, group = kernel.distinct({key: places[key] for key in self._groups})
         sums = {}
         for kind in KINDS:
-            exposed = (cells["pred"] == self._layout.positive) == kind.is_alert
+            exposed = (cells["pred"] == self._settings.positive) == kind.is_alert
             exposure = np.maximum(add_up(place, cells["w"] * exposed, count), 0)
-            seen = add_up(place, cells["w"] * of_kind(cells, kind, self._layout), count)
+            seen = add_up(place, cells["w"] * of_kind(cells, kind, self._settings), count)
             parts = {name: np.zeros(count) for name in _PARTS}
             for model, history in self._histories.items():
                 mine = np.flatnonzero(places["model"] == model)
@@ -113,8 +113,8 @@ class Outlook:
                     parts[name][mine] = values
             for name, values in (parts | {"known": seen}).items():
                 sums[f"{kind.name}:{name}"] = add_up(row_at, values, size + 1)[:size]
-        silent = (cells["truth"] == SILENT) & (cells["pred"] == self._layout.positive)
-        presumed = cells["w"] * silent * (self._layout.presume is not None)
+        silent = (cells["truth"] == SILENT) & (cells["pred"] == self._settings.positive)
+        presumed = cells["w"] * silent * (self._settings.presume is not None)
         return sums | {"fp:presumed": add_up(row_at[place], presumed, size + 1)[:size]}
 
     def columns(

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core import columns, times
-from streamcm.core.bins import as_threshold
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import LabelBook, as_text, brief
-from streamcm.core.columns import Array, Column, as_column, cut, is_missing, one_non_negative
-from streamcm.core.times import NEVER
+from streamcm.counts.cells import Cells
 from streamcm.errors import InputError, RowError
 from streamcm.timeline.events import NO_SCORE
-from streamcm.timeline.layout import Books, Layout
+from streamcm.timeline.settings import Codebooks, Settings
+from streamcm.values import columns, times
+from streamcm.values.bins import as_threshold
+from streamcm.values.codebook import LabelBook, as_text, brief
+from streamcm.values.columns import Array, Column, as_column, cut, is_missing, one_non_negative
+from streamcm.values.times import NEVER
 
 ROWS_AT_ONCE = 8192
 
@@ -35,20 +35,22 @@ class Intake:
     That needs no lock and no numpy. The list is counted later, as one batch.
     """
 
-    def _open(self, layout: Layout, threshold: Any, model: Any, time_unit: str | None) -> None:
-        self._layout = layout
+    def _open(self, settings: Settings, threshold: Any, model: Any, time_unit: str | None) -> None:
+        self._settings = settings
         self._threshold = None if threshold is None else as_threshold(threshold)
         self._model = as_text(model, "model")
         self._time_unit = times.checked_unit(time_unit)
-        self._low, self._high = layout.bins.low, layout.bins.high
-        if self._threshold is not None and len(layout.labels) > 2:
+        self._low, self._high = settings.bins.low, settings.bins.high
+        if self._threshold is not None and len(settings.labels) > 2:
             raise InputError("a threshold is for scores, which need exactly two labels")
-        if layout.bins.is_default and not 0 <= (self._threshold or 0) <= 1:
+        if settings.bins.is_default and not 0 <= (self._threshold or 0) <= 1:
             raise InputError(f"threshold is {threshold!r}: for scores outside [0, 1], give edges")
-        self._truths = LabelBook(layout.labels, missing="skip")
-        self._predictions = LabelBook(layout.labels)
-        self._pick: Callable[[Any], Any] = operator.itemgetter(*layout.by) if layout.by else bool
-        codes = ("truth", "pred", "hidden", "model", *layout.segments)
+        self._truths = LabelBook(settings.labels, missing="skip")
+        self._predictions = LabelBook(settings.labels)
+        self._pick: Callable[[Any], Any] = (
+            operator.itemgetter(*settings.by) if settings.by else bool
+        )
+        codes = ("truth", "pred", "hidden", "model", *settings.segments)
         self._row = np.dtype(
             [(name, "i4") for name in codes]
             + [("time", "i8"), ("label_time", "i8"), ("score", "f8"), ("w", "f8"), ("amount", "f8")]
@@ -59,10 +61,10 @@ class Intake:
         self._logged: list[tuple[str, bytes]] = []
         self._room = ROWS_AT_ONCE
 
-    _books: Books
+    _codebooks: Codebooks
     _nanoseconds: Callable[[], int]  # the time of a row that has none
 
-    def _full(self) -> None:
+    def drain(self) -> None:
         """Called when `_room` rows are waiting."""
         raise NotImplementedError
 
@@ -92,7 +94,7 @@ class Intake:
         try:
             values, size = self._pick(segment), len(segment) if segment else 0
             head = self._heads[y_true, y_pred, y_score is None, values, size, model, observable]
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             head = self._head(y_true, y_pred, y_score is None, segment, model, observable)
         if y_score is None:
             y_score = _NAN
@@ -111,16 +113,16 @@ class Intake:
         if _id is None:
             self._rows.append(row)
             if len(self._rows) >= self._room:
-                self._full()
+                self.drain()
         else:
             self._logged.append((_id, row))
             if len(self._logged) >= self._room:
-                self._full()
+                self.drain()
 
     def _score(self, score: Any) -> Any:
         if isinstance(score, int | np.floating) and self._low <= float(score) <= self._high:
             return score
-        return columns.one(self._layout.bins.check, score, "y_score")
+        return columns.one(self._settings.bins.check, score, "y_score")
 
     def _label_time(self, time: Any) -> int:
         return NEVER if is_missing(time) else times.instant(time, "label_time", self._time_unit)
@@ -135,10 +137,10 @@ class Intake:
             self._truths.code(y_true, "y_true"),
             _FROM_SCORE if y_pred is None else self._predictions.code(y_pred, "y_pred"),
             columns.one(_hidden, observable, "observable"),
-            self._books["model"].code(self._model if model is None else model, "model"),
+            self._codebooks["model"].code(self._model if model is None else model, "model"),
         ]
-        for key, (name, value) in zip(self._layout.segments, values.items(), strict=True):
-            codes.append(self._books[key].code(value, name))
+        for key, (name, value) in zip(self._settings.segments, values.items(), strict=True):
+            codes.append(self._codebooks[key].code(value, name))
         head = struct.pack(f"={len(codes)}i", *map(int, codes))
         # A NaN or a tensor never equals the next one, and would only fill the memory.
         given = (y_true, y_pred, model, observable, *values.values())
@@ -152,18 +154,18 @@ class Intake:
         return head
 
     def _check_decision(self, has_prediction: bool, has_score: bool) -> None:
-        if has_score and len(self._layout.labels) > 2:
-            raise InputError(f"scores tell two classes apart, not {brief(self._layout.labels)}")
+        if has_score and len(self._settings.labels) > 2:
+            raise InputError(f"scores tell two classes apart, not {brief(self._settings.labels)}")
         if not has_prediction and not has_score:
             raise InputError("a row needs y_pred, or y_score with a threshold")
         if not has_prediction and self._threshold is None:
             raise InputError("y_score needs a threshold, which has no default, or y_pred beside it")
         if has_score:
-            _ = self._layout.positive
+            _ = self._settings.positive
 
     def _segments(self, segment: Any) -> dict[str, Any]:
         """The values in the order of `by`, under the names that errors give them."""
-        by = self._layout.by
+        by = self._settings.by
         if segment is not None and not isinstance(segment, Mapping):
             raise InputError(f"segment is a {type(segment).__name__}; expected a dict for by={by}")
         if set(segment or ()) != set(by):
@@ -178,7 +180,7 @@ class Intake:
         scored = ~np.isnan(score)
         if scored.any():
             found["bin"] = np.where(
-                scored, self._layout.bins.index(np.where(scored, score, 0)), NO_SCORE
+                scored, self._settings.bins.index(np.where(scored, score, 0)), NO_SCORE
             )
             if self._threshold is not None:
                 undecided = found["pred"] == _FROM_SCORE
@@ -194,23 +196,25 @@ class Intake:
 
     def _decided(self, scores: Array) -> Array:
         alerts: Array = scores >= self._threshold
-        return (alerts if self._layout.positive else ~alerts).view(np.int8)
+        return (alerts if self._settings.positive else ~alerts).view(np.int8)
 
-    def _encoder(self, books: Books, **batch: Any) -> tuple[int, Callable[[int, int], Cells]]:
+    def _encoder(
+        self, codebooks: Codebooks, **batch: Any
+    ) -> tuple[int, Callable[[int, int], Cells]]:
         """The length of a batch, and what checks and codes the rows from `start` to `stop`."""
         if unknown := batch.keys() - _LEFT_OUT:
             raise TypeError(f"unexpected argument {unknown.pop()!r}")
         batch = _LEFT_OUT | batch
         self._check_decision(batch["y_pred"] is not None, batch["y_score"] is not None)
         segments = self._segments(batch.pop("segment"))
-        keys = dict(zip(segments, self._layout.segments, strict=True))
+        keys = dict(zip(segments, self._settings.segments, strict=True))
         batch |= segments
         batch["model"] = self._model if batch["model"] is None else batch["model"]
         if batch["time"] is None:
             batch["time"] = times.to_datetime(self._nanoseconds() // 1000)
         if batch["observable"] is True:
             del batch["observable"]
-        unit, bins = self._time_unit, self._layout.bins
+        unit, bins = self._time_unit, self._settings.bins
         steps: dict[str, tuple[str, Callable[[Column, str], Array]]] = {
             "y_true": ("truth", self._truths.encode),
             "y_pred": ("pred", self._predictions.encode),
@@ -223,8 +227,8 @@ class Intake:
             "w": ("w", columns.non_negative),
             "amount": ("amount", columns.non_negative),
             "observable": ("hidden", _hidden),
-            "model": ("model", books["model"].encode),
-            **{name: (key, books[key].encode) for name, key in keys.items()},
+            "model": ("model", codebooks["model"].encode),
+            **{name: (key, codebooks[key].encode) for name, key in keys.items()},
         }
         # What can describe a whole batch may be a single value. Outcomes and numbers may not.
         given, constants = {}, {}

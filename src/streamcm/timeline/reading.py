@@ -1,45 +1,44 @@
 """What can be read from a Timeline."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+lazy from matplotlib.figure import Figure
 
-from streamcm.core import times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import Label
-from streamcm.core.grid import Grid
+from streamcm.counts.cells import Cells
+from streamcm.counts.grid import Grid
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.scores import ScoreHistogram
 from streamcm.timeline import rollup
-from streamcm.timeline.layout import Layout
 from streamcm.timeline.selection import Selection
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from streamcm.timeline.settings import Settings
+from streamcm.values import times
+from streamcm.values.codebook import Label
+lazy from streamcm.plots.chart import over_time
 
 
 class Readable:
-    _layout: Layout
+    _settings: Settings
 
     def _select(self, **choices: Any) -> Selection:
         raise NotImplementedError
 
     @property
     def every(self) -> str:
-        return times.spell(self._layout.step)
+        return times.spell(self._settings.step)
 
     @property
     def by(self) -> tuple[str, ...]:
-        return self._layout.by
+        return self._settings.by
 
     @property
     def labels(self) -> list[Label]:
-        return list(self._layout.labels)
+        return list(self._settings.labels)
 
     @property
     def pos_label(self) -> Label | None:
-        return self._layout.pos_label
+        return self._settings.pos_label
 
     def metrics(
         self,
@@ -113,23 +112,22 @@ class Readable:
     ) -> ScoreHistogram:
         """The labelled rows as one histogram. The arguments are those of `matrix`."""
         selection = self._select(start=start, end=end, where=where, model=model, **choices)
-        histogram = ScoreHistogram(self._layout.bins.to_json(), self.labels, self.pos_label)
+        histogram = ScoreHistogram(self._settings.bins.to_json(), self.labels, self.pos_label)
         cells = selection.score_bins()
         selection.check_scored(cells)
-        histogram._grid = self._grid(selection, cells, "bin", self._layout.bins.size)
+        histogram._grid = self._grid(selection, cells, "bin", self._settings.bins.size)
         return histogram
 
     def _grid(self, selection: Selection, cells: Cells, across: str, size: int) -> Grid:
         selection.check_one_model(cells)
-        cells = self._layout.presuming(cells).net(["truth", across])
+        cells = self._settings.presuming(cells).net(["truth", across])
         cells = cells.where(cells["truth"] >= 0)
         grid = Grid.zeros((len(self.labels), size))
         weights = (cells["w"], cells["w2"]) if "w" in cells else None
         grid.add(Grid(cells["n"], weights), (cells["truth"], cells[across]))
         return grid
 
-    def plot(self, every: Any = "1d", **choices: Any) -> "Figure":
+    def plot(self, every: Any = "1d", **choices: Any) -> Figure:
         """Precision and recall over time. The arguments are those of `metrics`."""
-        from streamcm.timeline.chart import over_time
 
         return over_time(self.metrics(every, **choices), choices.get("tz", "UTC"))

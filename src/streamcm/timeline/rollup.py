@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import formulas, kernel, periods, times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import label_array
-from streamcm.core.columns import Array
-from streamcm.core.formulas import Counts
-from streamcm.core.kernel import Columns, add_up
+from streamcm.counts import formulas, kernel
+from streamcm.counts.cells import Cells
+from streamcm.counts.formulas import Counts
+from streamcm.counts.kernel import Columns, add_up
 from streamcm.errors import InputError
 from streamcm.matrix.per_class import class_columns, to_table
 from streamcm.timeline import expected
-from streamcm.timeline.layout import SILENT, Layout, segment_names
 from streamcm.timeline.selection import Selection
+from streamcm.timeline.settings import SILENT, Settings, segment_names
+from streamcm.values import periods, times
+from streamcm.values.codebook import label_array
+from streamcm.values.columns import Array
 
 
 def metrics(
@@ -27,32 +28,32 @@ def metrics(
     threshold: Any,
     confidence: float,
 ) -> pa.Table:
-    layout, books = selection.layout, selection.books
+    settings, codebooks = selection.settings, selection.codebooks
     keys = ["model", *map(selection.key, segment_names(by))]
     known = selection.decisions(threshold, keys)
-    is_late = layout.matures is not None or "lag" in selection._decisions
+    is_late = settings.matures is not None or "lag" in selection._decisions
     # A rolling sum looks back past the start.
     start = selection.start if rolling is None else None
     cells = selection.young(selection.in_range(known, start))
 
     windows, of_cell = kernel.distinct({"window": cells["window"]})
     spans = periods.periods(
-        windows["window"] * layout.step, layout.step, every, periods.zone(tz), rolling
+        windows["window"] * settings.step, settings.step, every, periods.zone(tz), rolling
     )
-    ranks = {key: books[key].ranks() for key in keys}
+    ranks = {key: codebooks[key].ranks() for key in keys}
     placed = {"period": spans.of_window.take(of_cell)} | {k: ranks[k].take(cells[k]) for k in keys}
     rows, row = kernel.distinct(placed)
     size = len(rows["period"])
-    sums = sums_by_row(cells.replace({"row": row}), size, layout)
+    sums = sums_by_row(cells.replace({"row": row}), size, settings)
 
     outlook = None
-    if is_late and len(layout.labels) == 2:
+    if is_late and len(settings.labels) == 2:
         outlook = expected.Outlook(known, keys, selection)
         sums |= outlook.sums(cells, row, size)
     if rolling is not None and size:
         rows, sums = _rolled(rows, sums, spans)
         if selection.start is not None:
-            shown = spans.end[rows["period"]] > selection.start * layout.step
+            shown = spans.end[rows["period"]] > selection.start * settings.step
             rows, sums = ({k: v[shown] for k, v in part.items()} for part in (rows, sums))
 
     end = spans.end[rows["period"]]
@@ -60,28 +61,28 @@ def metrics(
     columns: dict[str, Any] = {
         "window_start": times.to_arrow(spans.start[rows["period"]], _zone_name(tz)),
         "window_end": times.to_arrow(end, _zone_name(tz)),
-        **{k.removeprefix("by:"): books[k].decode(codes[k]).cast(pa.string()) for k in keys},
+        **{k.removeprefix("by:"): codebooks[k].decode(codes[k]).cast(pa.string()) for k in keys},
     }
     if selection.end is not None:
-        end = np.minimum(end, selection.end * layout.step)
+        end = np.minimum(end, selection.end * settings.step)
     late: dict[str, Any] = {}
     if is_late:
         final = sums["unlabelled"] == 0
-        if layout.matures is not None:
-            final = end + layout.matures <= selection.reached
+        if settings.matures is not None:
+            final = end + settings.matures <= selection.reached
         late["status"] = pa.array(["provisional", "final"]).take(final.astype(np.int8))
         if outlook is not None:
             late |= outlook.columns(sums, codes["model"], final, confidence)
     if selection.age is not None:
         late["reached_age"] = end + selection.age * times.DAY <= selection.reached
 
-    if len(layout.labels) == 2:
+    if len(settings.labels) == 2:
         return to_table(columns | figures(sums, confidence) | late)
-    classes = len(layout.labels)
+    classes = len(settings.labels)
     each = np.repeat(np.arange(len(end)), classes)
     flat = {k: v.ravel() if v.ndim == 2 else v[each] for k, v in sums.items()}
     columns = {name: column.take(each) for name, column in columns.items()}
-    columns["label"] = label_array(layout.labels).take(np.tile(np.arange(classes), len(end)))
+    columns["label"] = label_array(settings.labels).take(np.tile(np.arange(classes), len(end)))
     return to_table(
         columns | figures(flat, confidence) | {k: v.take(each) for k, v in late.items()}
     )
@@ -91,25 +92,25 @@ def _zone_name(tz: Any) -> str:
     return getattr(periods.zone(tz), "key", "UTC")
 
 
-def sums_by_row(cells: Cells, size: int, layout: Layout) -> Columns:
+def sums_by_row(cells: Cells, size: int, settings: Settings) -> Columns:
     """All that a row of the table is computed from. With many classes, each has a column."""
     has = {name for name in ("w", "amount") if name in cells}
     cells = cells.net(["row", "truth", "pred"])
     row, truth, pred = cells["row"].astype(np.intp), cells["truth"], cells["pred"]
-    presumed = (truth == SILENT) & (layout.presume is not None)
+    presumed = (truth == SILENT) & (settings.presume is not None)
     sums = {
         "n": add_up(row, cells["n"], size),
         "unlabelled": add_up(row, cells["n"] * ((truth < 0) & ~presumed), size),
         "presumed": add_up(row, cells["n"] * presumed, size),
         "weight": add_up(row, cells["w"], size),
     }
-    classes, truth = len(layout.labels), layout.presuming(cells)["truth"]
+    classes, truth = len(settings.labels), settings.presuming(cells)["truth"]
     if size * classes > 50_000_000:
         raise InputError(f"that would be {size * classes:,} rows: ask for longer periods")
 
     def by_class(values: Array, label: Array) -> Array:
         if classes == 2:
-            return add_up(row, values * (label == layout.positive), size)
+            return add_up(row, values * (label == settings.positive), size)
         return add_up(row * classes + np.maximum(label, 0), values, size * classes).reshape(
             size, classes
         )

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core import kernel, times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import as_text, brief
-from streamcm.core.pile import Pile
+from streamcm.counts import kernel
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Pile
 from streamcm.errors import InputError
 from streamcm.timeline import tables
-from streamcm.timeline.layout import Books, Layout
+from streamcm.timeline.settings import Codebooks, Settings
+from streamcm.values import times
+from streamcm.values.codebook import as_text, brief
 
 
 class Selection:
@@ -21,8 +22,8 @@ class Selection:
 
     def __init__(
         self,
-        layout: Layout,
-        books: Books,
+        settings: Settings,
+        codebooks: Codebooks,
         decisions: Cells,
         scores: Pile,
         heard: int | None,
@@ -35,19 +36,19 @@ class Selection:
         where: Mapping[str, Any] | None = None,
         model: Any = None,
     ) -> None:
-        self.layout, self.books = layout, books
-        self._decisions, self._scores, self._heard = decisions, scores, heard
-        self.as_of = None if as_of is None else layout.boundary(as_of, "as_of")
+        self.settings, self.codebooks = settings, codebooks
+        self._decisions, self._scores, self._latest_event = decisions, scores, heard
+        self.as_of = None if as_of is None else settings.boundary(as_of, "as_of")
         self.age = None if age is None else times.whole_days(age, "age")
-        self.start = None if start is None else layout.boundary(start, "start")
-        self.end = None if end is None else layout.boundary(end, "end")
+        self.start = None if start is None else settings.boundary(start, "start")
+        self.end = None if end is None else settings.boundary(end, "end")
         if last is not None:
-            windows, rest = divmod(times.duration(last, "last"), layout.step)
+            windows, rest = divmod(times.duration(last, "last"), settings.step)
             if start is not None:
                 raise InputError("give start or last, not both")
             if rest:
                 raise InputError(
-                    f"last is {last!r}: not a whole number of {times.spell(layout.step)} windows"
+                    f"last is {last!r}: not a whole number of {times.spell(settings.step)} windows"
                 )
             self.end = self.now if self.end is None else self.end
             self.start = self.end - windows
@@ -57,7 +58,7 @@ class Selection:
         self._wanted = {self.key(name): values for name, values in (where or {}).items()}
         if model is not None:
             self._wanted["model"] = model
-            known = books["model"].values
+            known = codebooks["model"].values
             for name in model if self._pooled else [model]:
                 if len(decisions) and as_text(name, "model") not in known:
                     raise InputError(
@@ -65,8 +66,8 @@ class Selection:
                     )
 
     def key(self, segment: str) -> str:
-        if segment not in self.layout.by:
-            raise InputError(f"{segment!r} is not a segment: there are {list(self.layout.by)}")
+        if segment not in self.settings.by:
+            raise InputError(f"{segment!r} is not a segment: there are {list(self.settings.by)}")
         return f"by:{segment}"
 
     @functools.cached_property
@@ -74,23 +75,23 @@ class Selection:
         """The first window of which nothing is known."""
         if self.as_of is not None:
             return self.as_of
-        marks = (tables.latest(self._decisions, self.layout.step), self._heard)
+        marks = (tables.latest(self._decisions, self.settings.step), self._latest_event)
         return (
             max((mark for mark in marks if mark is not None), default=times.now())
-            // self.layout.step
+            // self.settings.step
             + 1
         )
 
     @property
     def reached(self) -> int:
         """The time that has certainly passed."""
-        return (self.now - (self.as_of is None)) * self.layout.step
+        return (self.now - (self.as_of is None)) * self.settings.step
 
     def _known(self, cells: Cells) -> Cells:
         if self.as_of is not None:
             cells = cells.where(cells["window"] + cells["lag"] < self.as_of)
         for key, wanted in self._wanted.items():
-            book = self.books[key]
+            book = self.codebooks[key]
             values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
             codes = [book.codes.get(as_text(value, "where"), -1) for value in values]
             cells = cells.where(np.isin(cells[key], codes))
@@ -112,7 +113,7 @@ class Selection:
         """The known decisions: as they were taken, or as they would be at `threshold`."""
         if threshold is None:
             return self._uncancelled(self._known(self._decisions))
-        first, positive = self.layout.bins.first_alert(threshold), self.layout.positive
+        first, positive = self.settings.bins.first_alert(threshold), self.settings.positive
 
         def decided(cells: Cells) -> Cells:
             pred = ((cells["bin"] >= first) == bool(positive)).view(np.int8)
@@ -128,7 +129,7 @@ class Selection:
         """A prediction that gave way to an earlier duplicate leaves cells that sum to nothing."""
         if cells["n"].min(initial=1) > 0:
             return cells
-        groups, group = kernel.distinct({key: cells[key] for key in ("window", *self.books)})
+        groups, group = kernel.distinct({key: cells[key] for key in ("window", *self.codebooks)})
         return cells.where((kernel.add_up(group, cells["n"], len(groups["window"])) > 0)[group])
 
     def score_bins(self) -> Cells:
@@ -149,7 +150,7 @@ class Selection:
     def check_one_model(self, cells: Cells) -> None:
         codes = kernel.distinct({"model": cells["model"]})[0]["model"]
         if len(codes) > 1 and not self._pooled:
-            names = [self.books["model"].values[code] for code in codes]
+            names = [self.codebooks["model"].values[code] for code in codes]
             raise InputError(
                 f"there are several models, {brief(names)}, which may have scored the same rows: "
                 "choose a model, or pool them with a list"

@@ -2,20 +2,20 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import threads, times
-from streamcm.core.cells import SUMS, Cells
-from streamcm.core.codebook import LabelBook, label_array
-from streamcm.core.columns import Array, cut
-from streamcm.core.pile import regrouped
-from streamcm.timeline.layout import HIDDEN, SILENT, Books, Layout
-
-if TYPE_CHECKING:
-    from streamcm.core.sealed import Json, Sealed
+from streamcm import threads
+from streamcm.counts.cells import SUMS, Cells
+from streamcm.counts.pile import regrouped
+from streamcm.timeline.settings import HIDDEN, SILENT, Codebooks, Settings
+from streamcm.values import times
+from streamcm.values.codebook import LabelBook, label_array
+from streamcm.values.columns import Array, cut
+lazy from streamcm import sealed
+lazy from streamcm.sealed import Json, Sealed
 
 DECISIONS, SCORES = "decisions", "scores"
 
@@ -23,23 +23,23 @@ _TEXT = pa.dictionary(pa.int32(), pa.string())
 _GROUP = 1 << 17  # rows, or up to three times as many
 
 
-def _text_columns(layout: Layout) -> dict[str, str]:
+def _text_columns(settings: Settings) -> dict[str, str]:
     """Column names by key. `owner` is the key of the write that a cell came in."""
     return {
         "model": "model",
-        **dict(zip(layout.segments, layout.by, strict=True)),
+        **dict(zip(settings.segments, settings.by, strict=True)),
         "owner": "write_key",
     }
 
 
-def schema(layout: Layout) -> pa.Schema:
+def schema(settings: Settings) -> pa.Schema:
     # Score rows count the same events again. With sums of their own, SUM(n) stays right.
-    label = pa.int64() if isinstance(layout.labels[0], int) else _TEXT
+    label = pa.int64() if isinstance(settings.labels[0], int) else _TEXT
     sums = [(name, pa.int64() if name == "n" else pa.float64()) for name in SUMS]
     return pa.schema(
         [
             ("window_start", times.TIMESTAMP),
-            *((name, _TEXT) for name in ("model", *layout.by)),
+            *((name, _TEXT) for name in ("model", *settings.by)),
             *((name, label) for name in ("y_true", "y_pred")),
             ("observable", pa.bool_()),
             ("label_window", times.TIMESTAMP),
@@ -52,28 +52,30 @@ def schema(layout: Layout) -> pa.Schema:
     )
 
 
-def _labels(codes: Array, layout: Layout) -> pa.Array:
+def _labels(codes: Array, settings: Settings) -> pa.Array:
     missing = codes < 0 if codes.min(initial=0) < 0 else None
-    if isinstance(layout.labels[0], int):
-        return pa.array(np.array(layout.labels).take(codes, mode="clip"), mask=missing)
+    if isinstance(settings.labels[0], int):
+        return pa.array(np.array(settings.labels).take(codes, mode="clip"), mask=missing)
     indices = pa.array(codes.astype(np.int32), mask=missing)
-    return pa.DictionaryArray.from_arrays(indices, label_array(layout.labels), safe=False)
+    return pa.DictionaryArray.from_arrays(indices, label_array(settings.labels), safe=False)
 
 
-def to_columns(cells: Cells, section: str, layout: Layout, books: Books) -> dict[str, pa.Array]:
-    found = {"window_start": pa.array(cells["window"] * layout.step, times.TIMESTAMP)}
-    for key, name in _text_columns(layout).items():
+def to_columns(
+    cells: Cells, section: str, settings: Settings, codebooks: Codebooks
+) -> dict[str, pa.Array]:
+    found = {"window_start": pa.array(cells["window"] * settings.step, times.TIMESTAMP)}
+    for key, name in _text_columns(settings).items():
         if cells[key].any():
-            found[name] = books[key].decode(cells[key])
-    found["y_true"] = _labels(cells["truth"], layout)
+            found[name] = codebooks[key].decode(cells[key])
+    found["y_true"] = _labels(cells["truth"], settings)
     if (hidden := cells["truth"] == HIDDEN).any():
         found["observable"] = pa.array(~hidden)
     if "lag" in cells:
-        label_window = (cells["window"] + cells["lag"]) * layout.step
+        label_window = (cells["window"] + cells["lag"]) * settings.step
         found["label_window"] = pa.array(label_window, times.TIMESTAMP)
         found["delay_days"] = pa.array(cells["delay"].astype(np.int32))
     if section == DECISIONS:
-        found["y_pred"] = _labels(cells["pred"], layout)
+        found["y_pred"] = _labels(cells["pred"], settings)
     else:
         found["score_bin"] = pa.array(cells["bin"].astype(np.int32))
     for name in SUMS:
@@ -85,13 +87,12 @@ def to_columns(cells: Cells, section: str, layout: Layout, books: Books) -> dict
 
 def write(
     file: IO[bytes],
-    layout: Layout,
-    books: Books,
+    settings: Settings,
+    codebooks: Codebooks,
     decisions: Iterable[Cells],
     scores: Iterable[Cells],
-    footer: "Json",
+    footer: Json,
 ) -> None:
-    from streamcm.core import sealed
 
     windows: list[int] = []
     marks, weighted = [], False
@@ -99,25 +100,25 @@ def write(
     def groups() -> Iterator[tuple[str, dict[str, pa.Array]]]:
         nonlocal weighted
         for section, chunks in ((DECISIONS, decisions), (SCORES, scores)):
-            encode = functools.partial(_encoded, section, layout, books)
+            encode = functools.partial(_encoded, section, settings, codebooks)
             for cells, columns in threads.in_order(encode, regrouped(chunks, _GROUP)):
                 windows.extend([int(cells["window"].min()), int(cells["window"].max())])
                 weighted |= "w" in cells
                 if section == DECISIONS:
-                    marks.append(latest(cells, layout.step))
+                    marks.append(latest(cells, settings.step))
                 yield section, columns
 
-    def described() -> "Json":
+    def described() -> Json:
         return {
             "kind": "Timeline",
-            "settings": layout.to_json(),
+            "settings": settings.to_json(),
             "weighted": weighted,
             "windows": [min(windows), max(windows)] if windows else None,
             "latest": max((mark for mark in marks if mark is not None), default=None),
             **footer,
         }
 
-    fields = schema(layout)
+    fields = schema(settings)
     text = [field.name for field in fields if field.type == _TEXT]
     # Windows and labels come in long runs, which plain compression takes more quickly.
     encodings = dict.fromkeys(("n", "score_n", "score_bin", "delay_days"), "DELTA_BINARY_PACKED")
@@ -125,9 +126,9 @@ def write(
 
 
 def _encoded(
-    section: str, layout: Layout, books: Books, cells: Cells
+    section: str, settings: Settings, codebooks: Codebooks, cells: Cells
 ) -> tuple[Cells, dict[str, pa.Array]]:
-    return cells, to_columns(cells, section, layout, books)
+    return cells, to_columns(cells, section, settings, codebooks)
 
 
 def latest(decisions: Cells, step: int) -> int | None:
@@ -137,44 +138,46 @@ def latest(decisions: Cells, step: int) -> int | None:
     return int(past.max()) * step if len(past) else None
 
 
-def reader(file: "Sealed", layout: Layout, books: Books) -> Callable[[str], Iterator[Cells]]:
-    """What reads a section of a file, a row group at a time, in the codes of `books`."""
-    texts = {key: name for key, name in _text_columns(layout).items() if key in books}
-    labels = LabelBook(layout.labels, missing="skip")
-    dictionaries = [field.name for field in schema(layout) if field.type == _TEXT]
+def reader(
+    file: Sealed, settings: Settings, codebooks: Codebooks
+) -> Callable[[str], Iterator[Cells]]:
+    """What reads a section of a file, a row group at a time, in the codes of `codebooks`."""
+    texts = {key: name for key, name in _text_columns(settings).items() if key in codebooks}
+    labels = LabelBook(settings.labels, missing="skip")
+    dictionaries = [field.name for field in schema(settings) if field.type == _TEXT]
     unused = set() if file.footer["weighted"] else {"w", "w2"}
 
     def cells(index: int) -> Cells:
         names = [name for name in file.groups[index].columns if name not in unused]
         table = file.group(index, names, dictionaries)
         column = {name: cut(table[name], 0, len(table)) for name in table.column_names}
-        found = {"window": column["window_start"].view(np.int64) // layout.step}
+        found = {"window": column["window_start"].view(np.int64) // settings.step}
         for key, name in texts.items():
             if name in column:
-                found[key] = books[key].trusted(column[name])
+                found[key] = codebooks[key].trusted(column[name])
         for key, name in (("truth", "y_true"), ("pred", "y_pred")):
             if name in column:
                 found[key] = labels.encode(column[name], name).astype(np.int16)
         if "observable" in column:
             found["truth"][~column["observable"] & (found["truth"] == SILENT)] = HIDDEN
         if "label_window" in column:
-            found["lag"] = column["label_window"].view(np.int64) // layout.step - found["window"]
+            found["lag"] = column["label_window"].view(np.int64) // settings.step - found["window"]
             found["delay"] = column["delay_days"]
         for key in ("bin", *SUMS):
             for name in (key, f"score_{key}"):
-                if name in column and name not in layout.by:
+                if name in column and name not in settings.by:
                     found[key] = column[name]
         return Cells(found)
 
     return lambda section: map(cells, file.section(section))
 
 
-def tidy(decisions: Cells, layout: Layout, books: Books) -> pa.Table:
+def tidy(decisions: Cells, settings: Settings, codebooks: Codebooks) -> pa.Table:
     """The decision cells for people: plain text, no nulls for defaults, and silence presumed."""
     # A later window's changes may cancel in rows and not in money. Anything else is rounding.
     moved = [abs(decisions[k]) > 1e-13 * abs(decisions[k]).max(initial=0) for k in ("w", "amount")]
     decisions = decisions.where((decisions["n"] != 0) | (decisions["lag"] > 0) & np.any(moved, 0))
-    found = to_columns(layout.presuming(decisions), DECISIONS, layout, books)
+    found = to_columns(settings.presuming(decisions), DECISIONS, settings, codebooks)
     rows, truth = len(decisions), decisions["truth"]
     defaults = {
         "observable": pa.array(truth != HIDDEN),
@@ -182,11 +185,11 @@ def tidy(decisions: Cells, layout: Layout, books: Books) -> pa.Table:
         "delay_days": pa.array(np.zeros(rows, np.int32)),
     }
     table = {}
-    for field in schema(layout):
+    for field in schema(settings):
         kind = pa.string() if field.type == _TEXT else field.type
         table[field.name] = (defaults | found).get(field.name, pa.nulls(rows)).cast(kind)
         if field.name == "observable":
-            table["presumed"] = pa.array((truth == SILENT) & (layout.presume is not None))
+            table["presumed"] = pa.array((truth == SILENT) & (settings.presume is not None))
         if field.name == "amount":
             break
     return pa.table(table)

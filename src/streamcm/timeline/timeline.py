@@ -3,25 +3,24 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
+from typing import IO, Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import kernel, times
-from streamcm.core.accumulator import Accumulator
-from streamcm.core.cells import SUMS, Cells
-from streamcm.core.codebook import TextBook
-from streamcm.core.pile import Pile, Source
+from streamcm.counts import kernel
+from streamcm.counts.accumulator import Accumulator
+from streamcm.counts.cells import SUMS, Cells
+from streamcm.counts.pile import Pile, Source
 from streamcm.errors import InputError
 from streamcm.timeline import events, tables
 from streamcm.timeline.intake import Intake
-from streamcm.timeline.layout import Layout, check_room, recoding
 from streamcm.timeline.reading import Readable
 from streamcm.timeline.selection import Selection
-
-if TYPE_CHECKING:
-    from streamcm.core.sealed import Sealed
+from streamcm.timeline.settings import Settings, check_room, recoding
+from streamcm.values import times
+from streamcm.values.codebook import TextBook
+lazy from streamcm.sealed import Sealed
 
 
 class Timeline(Intake, Readable, Accumulator):
@@ -68,33 +67,39 @@ class Timeline(Intake, Readable, Accumulator):
         *,
         time_unit: str | None = None,
     ) -> None:
-        layout = Layout.of(every, by, labels, pos_label, edges, presume, matures)
-        self._open(layout, threshold, model, time_unit)
+        settings = Settings.of(every, by, labels, pos_label, edges, presume, matures)
+        self._open(settings, threshold, model, time_unit)
         self._clear()
 
     def _clear(self) -> None:
-        self._books = self._layout.new_books()
+        self._codebooks = self._settings.new_codebooks()
         self._decisions, self._scores = Pile(), Pile()
-        self._heard: int | None = None  # the store's latest event, which may not be in the cells
+        self._latest_event: int | None = (
+            None  # the store's latest event, which may not be in the cells
+        )
         self.unmatched_labels = 0  # from a store: the ids that have a label and no prediction
 
     @classmethod
     def _of(
-        cls, layout: Layout, threshold: Any = None, model: Any = None, time_unit: str | None = None
+        cls,
+        settings: Settings,
+        threshold: Any = None,
+        model: Any = None,
+        time_unit: str | None = None,
     ) -> Self:
         timeline = cls.__new__(cls)
-        timeline._open(layout, threshold, model, time_unit)
+        timeline._open(settings, threshold, model, time_unit)
         timeline._clear()
         return timeline
 
     def empty(self) -> Self:
         """A Timeline with these settings and no counts."""
-        return self._of(self._layout, self._threshold, self._model, self._time_unit)
+        return self._of(self._settings, self._threshold, self._model, self._time_unit)
 
     @property
     def models(self) -> list[str | None]:
         """The models that have counts, sorted. None stands for rows that named no model."""
-        used, book = np.unique(self._cells()["model"]), self._books["model"]
+        used, book = np.unique(self._cells()["model"]), self._codebooks["model"]
         return [book.values[code] for code in used[np.argsort(book.ranks()[used])]]
 
     @property
@@ -105,13 +110,13 @@ class Timeline(Intake, Readable, Accumulator):
     def _nanoseconds(self) -> NoReturn:
         raise InputError("time is missing: a Timeline counts each row by its own time")
 
-    def _full(self) -> None:
+    def drain(self) -> None:
         if self._rows:
             self._count(self._unpacked(self._rows))
             self._rows.clear()
 
     def _count(self, rows: Cells) -> None:
-        for part in events.of_table(rows, self._layout.step):
+        for part in events.of_table(rows, self._settings.step):
             self._add(*events.counted(part))
 
     def _add(self, decisions: Cells, scores: Cells) -> None:
@@ -120,7 +125,7 @@ class Timeline(Intake, Readable, Accumulator):
 
     def _cells(self) -> Cells:
         """The decision cells."""
-        self._full()
+        self.drain()
         return self._decisions.whole()
 
     def update_many(
@@ -156,9 +161,9 @@ class Timeline(Intake, Readable, Accumulator):
         The times, segments, `model` and `observable` may be single values for the whole batch.
         """
         # The batch is counted apart, so that a bad row leaves nothing behind.
-        books = self._layout.new_books()
+        codebooks = self._settings.new_codebooks()
         rows, encode = self._encoder(
-            books, y_true=y_true, y_pred=y_pred, y_score=y_score, time=time, segment=segment,
+            codebooks, y_true=y_true, y_pred=y_pred, y_score=y_score, time=time, segment=segment,
             w=w, amount=amount, model=model, label_time=label_time, observable=observable,
         )  # fmt: skip
         piles = {}
@@ -168,14 +173,14 @@ class Timeline(Intake, Readable, Accumulator):
             for start, block in blocks:
                 if not decisions:
                     piles[start] = decisions, scores
-                for part in events.of_table(block, self._layout.step):
+                for part in events.of_table(block, self._settings.step):
                     counted = events.counted(part)
                     decisions.add(counted[0])
                     scores.add(counted[1])
 
         kernel.in_blocks(rows, lambda start, stop: (start, encode(start, stop)), count)
-        check_room(self._books, books)
-        recode = recoding(self._layout.labels, books, self._layout.labels, self._books)
+        check_room(self._codebooks, codebooks)
+        recode = recoding(self._settings.labels, codebooks, self._settings.labels, self._codebooks)
         for start in sorted(piles):
             self._add_piles(*piles[start], recode)
 
@@ -187,37 +192,39 @@ class Timeline(Intake, Readable, Accumulator):
                 ours.add_source(functools.partial(_recoded, source, recode))
 
     def _absorb(self, other: Self) -> None:
-        layout = self._layout.united(other._layout)
-        self._full()
-        other._full()
-        if len(layout.labels) > 2 and (self._scores or other._scores):
+        settings = self._settings.united(other._settings)
+        self.drain()
+        other.drain()
+        if len(settings.labels) > 2 and (self._scores or other._scores):
             raise InputError(
                 f"cannot merge scores: labels differs, {self.labels} and {other.labels}"
             )
-        if layout != self._layout:
-            old, piles = self._layout, (self._decisions, self._scores)
-            threshold = self._threshold if len(layout.labels) == 2 else None
-            self._open(layout, threshold, self._model, self._time_unit)
+        if settings != self._settings:
+            old, piles = self._settings, (self._decisions, self._scores)
+            threshold = self._threshold if len(settings.labels) == 2 else None
+            self._open(settings, threshold, self._model, self._time_unit)
             self._decisions, self._scores = Pile(), Pile()
-            self._add_piles(*piles, recoding(old.labels, {}, layout.labels, {}))
-        recode = recoding(other._layout.labels, other._books, layout.labels, self._books)
+            self._add_piles(*piles, recoding(old.labels, {}, settings.labels, {}))
+        recode = recoding(
+            other._settings.labels, other._codebooks, settings.labels, self._codebooks
+        )
         self._add_piles(other._decisions, other._scores, recode)
-        self._hear(other._heard)
+        self._hear(other._latest_event)
         self.unmatched_labels += other.unmatched_labels
 
     def _hear(self, time: int | None) -> None:
-        if time is not None and (self._heard is None or time > self._heard):
-            self._heard = time
+        if time is not None and (self._latest_event is None or time > self._latest_event):
+            self._latest_event = time
 
     def __getstate__(self) -> dict[str, Any]:
-        self._full()
-        books = {name: TextBook(book.values) for name, book in self._books.items()}
+        self.drain()
+        codebooks = {name: TextBook(book.values) for name, book in self._codebooks.items()}
         return {
-            "settings": (self._layout, self._threshold, self._model, self._time_unit),
-            "_books": books,
+            "settings": (self._settings, self._threshold, self._model, self._time_unit),
+            "_codebooks": codebooks,
             "_decisions": self._decisions.copy(),
             "_scores": self._scores.copy(),
-            "_heard": self._heard,
+            "_latest_event": self._latest_event,
             "unmatched_labels": self.unmatched_labels,
         }
 
@@ -234,15 +241,17 @@ class Timeline(Intake, Readable, Accumulator):
         if not isinstance(other, Timeline):
             return NotImplemented
         try:
-            self._layout.united(other._layout)
+            self._settings.united(other._settings)
         except InputError:
             return False
-        if self._layout.presume != other._layout.presume or {*self.labels} != {*other.labels}:
+        if self._settings.presume != other._settings.presume or {*self.labels} != {*other.labels}:
             return False
         twin = self.copy()
-        other._full()
-        recode = recoding(other._layout.labels, other._books, self._layout.labels, twin._books)
-        keys = ("window", *twin._books, "truth", "pred", "bin", "lag", "delay")
+        other.drain()
+        recode = recoding(
+            other._settings.labels, other._codebooks, self._settings.labels, twin._codebooks
+        )
+        keys = ("window", *twin._codebooks, "truth", "pred", "bin", "lag", "delay")
         for ours, theirs in ((twin._decisions, other._decisions), (twin._scores, other._scores)):
             a, b = ours.total().net(keys), recode(theirs.total()).net(keys)
             if not all(np.array_equal(a[name], b[name]) for name in (*keys, "n")):
@@ -253,7 +262,12 @@ class Timeline(Intake, Readable, Accumulator):
 
     def _select(self, **choices: Any) -> Selection:
         return Selection(
-            self._layout, self._books, self._cells(), self._scores, self._heard, **choices
+            self._settings,
+            self._codebooks,
+            self._cells(),
+            self._scores,
+            self._latest_event,
+            **choices,
         )
 
     def to_arrow(self) -> pa.Table:
@@ -262,33 +276,36 @@ class Timeline(Intake, Readable, Accumulator):
         A presumed row has its presumed label as `y_true`. A late label is a row of −1 and a row of
         +1 with its `label_window` and `delay_days`.
         """
-        self._full()
-        return tables.tidy(self._decisions.total(), self._layout, self._books)
+        self.drain()
+        return tables.tidy(self._decisions.total(), self._settings, self._codebooks)
 
     def _write(self, file: IO[bytes]) -> None:
-        self._full()
+        self.drain()
         about = {"threshold": self._threshold, "model": self._model, "time_unit": self._time_unit}
         marks = {
-            "heard": self._heard,
+            "heard": self._latest_event,
             "unmatched": self.unmatched_labels,
             "id": os.urandom(12).hex(),
         }
         decisions, scores = self._decisions.sums(), self._scores.chunks()
         tables.write(
-            file, self._layout, self._books, decisions, scores, {"defaults": about, **marks}
+            file, self._settings, self._codebooks, decisions, scores, {"defaults": about, **marks}
         )
 
     @classmethod
-    def _read(cls, file: "Sealed") -> Self:
-        timeline = cls._of(Layout.of(**file.footer["settings"]), **file.footer["defaults"])
-        read = tables.reader(file, timeline._layout, timeline._books)
+    def _read(cls, file: Sealed) -> Self:
+        timeline = cls._of(Settings.of(**file.footer["settings"]), **file.footer["defaults"])
+        read = tables.reader(file, timeline._settings, timeline._codebooks)
         timeline._decisions = Pile(read(tables.DECISIONS))
         timeline._scores = Pile(read(tables.SCORES))
-        timeline._heard, timeline.unmatched_labels = file.footer["heard"], file.footer["unmatched"]
+        timeline._latest_event, timeline.unmatched_labels = (
+            file.footer["heard"],
+            file.footer["unmatched"],
+        )
         return timeline
 
     def __repr__(self) -> str:
-        window, step = self._cells()["window"], self._layout.step
+        window, step = self._cells()["window"], self._settings.step
         span = ""
         if len(window):
             span = (

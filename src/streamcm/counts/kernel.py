@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
-from streamcm.core import threads
-from streamcm.core.columns import Array
+from streamcm import threads
 from streamcm.errors import RowError
+from streamcm.values.columns import Array
 
-T = TypeVar("T")
-Columns: TypeAlias = dict[str, Array]
+type Columns = dict[str, Array]
 
 BLOCK = 1 << 17  # rows at a time: the temporaries stay in cache, and memory is bounded
 _THREADS_FROM = 8 * BLOCK
@@ -21,7 +20,7 @@ _THREADS_FROM = 8 * BLOCK
 np.empty(6 << 20, np.uint8)
 
 
-def in_blocks(
+def in_blocks[T](
     rows: int,
     encode: Callable[[int, int], T],
     count: Callable[[Iterator[T]], object],

@@ -3,12 +3,13 @@ windows use the same code. Classes lie along the last axis."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+lazy from statistics import NormalDist
 
 import numpy as np
 
-from streamcm.core.columns import Array
 from streamcm.errors import InputError
+from streamcm.values.columns import Array
 
 
 class Counts(NamedTuple):
@@ -20,21 +21,21 @@ class Counts(NamedTuple):
     tn: Any
 
     @staticmethod
-    def from_total(tp: Any, fp: Any, fn: Any, total: Any) -> "Counts":
+    def from_total(tp: Any, fp: Any, fn: Any, total: Any) -> Counts:
         tn = total - tp - fp - fn
         # What is left of a float total after its parts are taken away is rounding, not rows.
         return Counts(tp, fp, fn, np.where(tn > total * 1e-14, tn, 0))
 
     @staticmethod
-    def of(matrix: Array) -> "Counts":
+    def of(matrix: Array) -> Counts:
         tp = matrix.diagonal()
         return Counts.from_total(tp, matrix.sum(0) - tp, matrix.sum(1) - tp, matrix.sum())
 
-    def map(self, function: Callable[[Any], Any]) -> "Counts":
+    def map(self, function: Callable[[Any], Any]) -> Counts:
         return Counts(*map(function, self))
 
 
-Split: TypeAlias = Callable[[Counts], tuple[Any, Any]]
+type Split = Callable[[Counts], tuple[Any, Any]]
 
 # Each of these is hits / (hits + misses).
 PROPORTIONS: dict[str, Split] = {
@@ -111,7 +112,6 @@ def mcc(c: Counts) -> Any:
 
 
 def z_score(confidence: float) -> float:
-    from statistics import NormalDist
 
     if not 0 < confidence < 1:
         raise InputError(f"confidence is {confidence!r}; expected a number between 0 and 1")

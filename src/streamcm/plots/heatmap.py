@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+lazy from matplotlib import pyplot
 
 from streamcm import text
-from streamcm.core.codebook import Label
-from streamcm.core.columns import Array
 from streamcm.matrix.display import SHOWN, axis_names
+from streamcm.values.codebook import Label
+from streamcm.values.columns import Array
 
 _SHADE = {"true": "its true class", "pred": "its predicted class", "all": "all rows"}
 
@@ -25,8 +26,6 @@ def heatmap(
 ) -> Axes:
     """Shading by share, not by count, keeps a rare class visible beside a common one."""
     if ax is None:
-        from matplotlib import pyplot
-
         side = 3 + 0.5 * min(len(labels), 20)
         _, ax = pyplot.subplots(figsize=(side + 1.2, side), layout="constrained")
     if labels:

@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core.columns import Array
-from streamcm.core.kernel import BLOCK, add_up, in_blocks
+from streamcm.counts.kernel import BLOCK, add_up, in_blocks
 from streamcm.errors import InputError
+from streamcm.values.columns import Array
 
-Block: TypeAlias = tuple[Array, Array, Array | None]  # row codes, column codes, weights
-Shape: TypeAlias = tuple[int, ...]
+type Block = tuple[Array, Array, Array | None]  # row codes, column codes, weights
+type Shape = tuple[int, ...]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -23,11 +23,11 @@ class Grid:
     weights: tuple[Array, Array] | None = None
 
     @staticmethod
-    def zeros(shape: Shape, dtype: Any = np.int64) -> "Grid":
+    def zeros(shape: Shape, dtype: Any = np.int64) -> Grid:
         return Grid(np.zeros(shape, dtype))
 
     @staticmethod
-    def count(rows: int, encode: Callable[[int, int], Block], shape: Callable[[], Shape]) -> "Grid":
+    def count(rows: int, encode: Callable[[int, int], Block], shape: Callable[[], Shape]) -> Grid:
         """Count a batch. `shape` is asked after each block, as labels may be discovered."""
         if not rows:
             return Grid.zeros(shape())
@@ -52,7 +52,7 @@ class Grid:
         return total
 
     @staticmethod
-    def _of(block: Block, shape: Shape) -> "Grid":
+    def _of(block: Block, shape: Shape) -> Grid:
         rows, columns, w = block
         if shape == (2, 2) and w is None and len(rows) > 2000:  # three times as fast as bincount
             a, b = rows.astype(bool), columns.astype(bool)
@@ -94,18 +94,18 @@ class Grid:
             self.weights = (self.n.astype(np.float64), self.n.astype(np.float64))
         return self.weights
 
-    def map(self, function: Callable[[Array], Array]) -> "Grid":
+    def map(self, function: Callable[[Array], Array]) -> Grid:
         weights = self.weights and (function(self.weights[0]), function(self.weights[1]))
         return Grid(function(self.n), weights)
 
-    def grown(self, shape: Shape) -> "Grid":
+    def grown(self, shape: Shape) -> Grid:
         if shape == self.n.shape:
             return self
         grid = Grid.zeros(shape, self.n.dtype)
         grid.add(self)
         return grid
 
-    def add(self, other: "Grid", at: Any = None) -> None:
+    def add(self, other: Grid, at: Any = None) -> None:
         """Add `other` at the given index, else at the top left."""
         if at is None:
             at = tuple(map(slice, other.n.shape))
@@ -125,7 +125,7 @@ class Grid:
                 total[at] = np.where(self.n[at] == 1, 0, np.maximum(total[at] - value, 0))
         self.n[at] -= 1
 
-    def equals(self, other: "Grid") -> bool:
+    def equals(self, other: Grid) -> bool:
         """Equal rows, and sums equal but for the order of addition."""
         return np.array_equal(self.n, other.n) and (
             not (self.weights or other.weights)
@@ -140,7 +140,7 @@ class Grid:
         return pa.table({**keys, "n": self.n[at], **sums})
 
     @staticmethod
-    def from_arrow(table: pa.Table, weighted: bool) -> "Grid":
+    def from_arrow(table: pa.Table, weighted: bool) -> Grid:
         """The cells of `to_arrow`, in a line."""
         n, w, w2 = (table[name].to_numpy() for name in ("n", "w", "w2"))
         return Grid(n, (w, w2) if weighted else None)

@@ -5,16 +5,16 @@ import decimal
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamcm import limits
-from streamcm.core.columns import Array, Column, as_column, cut, factorize, is_missing
 from streamcm.errors import InputError, RowError
+from streamcm.values.columns import Array, Column, as_column, cut, factorize, is_missing
 
-Label: TypeAlias = int | str
+type Label = int | str
 
 MISSING = -1
 UNKNOWN = -2
@@ -236,7 +236,7 @@ class LabelBook(Codebook):
         return {"labels": self.values, "declared": self.declared, **policies}
 
     @staticmethod
-    def from_json(found: dict[str, Any], hint: str = "") -> "LabelBook":
+    def from_json(found: dict[str, Any], hint: str = "") -> LabelBook:
         book = LabelBook(found["labels"] or None, found["missing"], found["unknown"], hint)
         book.declared = found["declared"]
         return book
@@ -249,7 +249,7 @@ class LabelBook(Codebook):
             return [min(self.values[0], 0), 1]
         return sorted(self.values)
 
-    def united(self, other: "LabelBook") -> "LabelBook":
+    def united(self, other: LabelBook) -> LabelBook:
         """The labels of a merge: differing lists give their sorted union."""
         values = {*self.values, *other.values}
         if len({type(value) for value in values}) > 1:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.core import times
-from streamcm.core.columns import Array
-from streamcm.core.times import DAY
 from streamcm.errors import InputError
+from streamcm.values import times
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 _MONDAY = 4  # days from the epoch to the first one
 
@@ -25,7 +25,7 @@ class Span:
     length: int = 0
 
     @staticmethod
-    def of(value: Any, name: str) -> "Span":
+    def of(value: Any, name: str) -> Span:
         if match := re.fullmatch(r"([1-9]\d{0,3}) ?(mo|q|y)", str(value).strip().lower()):
             return Span(match[0], months=int(match[1]) * {"mo": 1, "q": 3, "y": 12}[match[2]])
         length = times.duration(value, name)
@@ -62,7 +62,7 @@ class Periods:
 def zone(tz: Any) -> dt.tzinfo:
     try:
         return tz if isinstance(tz, dt.tzinfo) else zoneinfo.ZoneInfo(tz)
-    except (KeyError, ValueError, TypeError, OSError):
+    except KeyError, ValueError, TypeError, OSError:
         raise InputError(f"tz is {tz!r}; expected a zone such as 'Europe/Paris'") from None
 
 

@@ -12,11 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm import readers
-from streamcm.core import times
-from streamcm.core.bins import Bins, as_threshold
-from streamcm.core.cells import Cells
-from streamcm.core.columns import cut, numbers
-from streamcm.core.pile import Spool
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Spool
 from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.readers import Column, Kind, Options, Source
@@ -29,8 +26,11 @@ from streamcm.store.runs import Log
 from streamcm.store.store import Store
 from streamcm.store.view import newest
 from streamcm.timeline import events
-from streamcm.timeline.layout import Books
+from streamcm.timeline.settings import Codebooks
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
+from streamcm.values.bins import Bins, as_threshold
+from streamcm.values.columns import cut, numbers
 
 Advance = Callable[[int], None] | None
 
@@ -95,18 +95,18 @@ class _Piece:
     hashes: int
 
 
-def _count(template: Timeline, books: Books, batch: dict[str, pa.Array]) -> _Piece:
-    size, encode = template._encoder(books, **_arguments(batch, template.by))
+def _count(template: Timeline, codebooks: Codebooks, batch: dict[str, pa.Array]) -> _Piece:
+    size, encode = template._encoder(codebooks, **_arguments(batch, template.by))
     rows = encode(0, size)
     # What is read, and not what follows from it, so that the threshold makes no difference.
     read = rows if "y_pred" in batch else rows.replace({"pred": None})
     if "y_score" in batch:
         read = read.replace({"score": numbers(cut(batch["y_score"], 0, size), "y_score")})
     return _Piece(
-        list(map(events.counted, events.of_table(rows, template._layout.step))),
+        list(map(events.counted, events.of_table(rows, template._settings.step))),
         int(rows["time"].min()),
         int(rows["time"].max()),
-        row_hashes(read, template._layout, books),
+        row_hashes(read, template._settings, codebooks),
     )
 
 
@@ -122,8 +122,11 @@ def count_files(
     advance: Advance = None,
 ) -> list[str]:
     """Add the files' counts in one commit, each content once. Returns a line on each file."""
-    batch = Batch(template._layout)
-    columns, count = _columns(names, template.by), functools.partial(_count, template, batch.books)
+    batch = Batch(template._settings)
+    columns, count = (
+        _columns(names, template.by),
+        functools.partial(_count, template, batch.codebooks),
+    )
     files = [
         _gather(batch, source, pieces, any(map(names.get, ("y_score", "amount"))))
         for source, pieces in readers.scan(sources, columns, options, count, advance)
@@ -147,7 +150,7 @@ def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], has_numbers:
         ends += [piece.first, piece.last]
         hashes = (hashes + piece.hashes) % 2**64
 
-    counts, size, codes = Digest(batch.layout, batch.books), 0, set[int]()
+    counts, size, codes = Digest(batch.settings, batch.codebooks), 0, set[int]()
     for cells in decisions.chunks():
         batch.add(part, [cells], [])
         counts.add(cells)
@@ -161,7 +164,7 @@ def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], has_numbers:
     )
     content = fingerprint(hashes, None if is_telling else _bytes_hash(source))
     path = None if source.is_stdin else os.path.realpath(source.path)
-    models = [batch.books["model"].values[code] for code in sorted(codes)]
+    models = [batch.codebooks["model"].values[code] for code in sorted(codes)]
     return Counted(source.name, path, content, part, size, *span, counts.value, models)
 
 
@@ -178,14 +181,14 @@ def log_files(
     advance: Advance = None,
 ) -> Journal:
     """The files' predictions by id or, if they name no prediction or score, their labels."""
-    layout = template._layout
-    found = Journal(layout, layout.new_books())
+    settings = template._settings
+    found = Journal(settings, settings.new_codebooks())
     by = template.by if names.get("y_pred") or names.get("y_score") else None
 
     def code(batch: dict[str, pa.Array]) -> list[Log]:
         if by is None:
-            return journal.label_batch(layout, **batch, unit=template._time_unit)
-        return journal.prediction_batch(template, found.books, **_arguments(batch, by))
+            return journal.label_batch(settings, **batch, unit=template._time_unit)
+        return journal.prediction_batch(template, found.codebooks, **_arguments(batch, by))
 
     for _, batches in readers.scan(sources, _columns(names, by or ()), options, code, advance):
         for log in itertools.chain.from_iterable(batches):

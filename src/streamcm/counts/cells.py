@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from streamcm.core import kernel
-from streamcm.core.columns import Array
-from streamcm.core.kernel import Columns
+from streamcm.counts import kernel
+from streamcm.counts.kernel import Columns
+from streamcm.values.columns import Array
 
 SUMS = ("n", "w", "w2", "amount")
 
@@ -22,7 +22,7 @@ class Cells:
     columns: Columns
 
     @staticmethod
-    def concat(parts: Sequence["Cells"]) -> "Cells":
+    def concat(parts: Sequence[Cells]) -> Cells:
         if len(parts) == 1:
             return parts[0]
         names = dict.fromkeys(name for part in parts for name in part.columns)
@@ -43,33 +43,33 @@ class Cells:
             return np.ones(len(self), np.int64)
         return np.zeros(len(self), {"amount": np.float64, "window": np.int64}.get(name, np.int8))
 
-    def where(self, rows: Array) -> "Cells":
+    def where(self, rows: Array) -> Cells:
         if rows.dtype == bool:
             if rows.all():
                 return self
             rows = np.flatnonzero(rows)
         return Cells({name: column.take(rows) for name, column in self.columns.items()})
 
-    def cut(self, start: int, stop: int | None = None) -> "Cells":
+    def cut(self, start: int, stop: int | None = None) -> Cells:
         return Cells({name: column[start:stop] for name, column in self.columns.items()})
 
-    def pieces(self, size: int) -> Iterator["Cells"]:
+    def pieces(self, size: int) -> Iterator[Cells]:
         return (self.cut(start, start + size) for start in range(0, len(self), size))
 
-    def replace(self, changes: Mapping[str, Array | None]) -> "Cells":
+    def replace(self, changes: Mapping[str, Array | None]) -> Cells:
         """With columns set or, for None, left out."""
         columns = {**self.columns, **changes}
         return Cells({name: column for name, column in columns.items() if column is not None})
 
-    def negated(self) -> "Cells":
+    def negated(self) -> Cells:
         return self.replace({name: -self[name] for name in SUMS if name in self or name == "n"})
 
-    def packed(self) -> "Cells":
+    def packed(self) -> Cells:
         """A copy that is cheap to keep, with each key in its narrowest type."""
         dtypes = kernel.Index({k: v for k, v in self.columns.items() if k not in SUMS}).dtypes
         return Cells({k: v.astype(dtypes.get(k, v.dtype)) for k, v in self.columns.items()})
 
-    def summed(self, keys: Iterable[str] | None = None, *, if_cheap: bool = False) -> "Cells":
+    def summed(self, keys: Iterable[str] | None = None, *, if_cheap: bool = False) -> Cells:
         """One row for each combination of `keys` (all of them by default), in sorted order.
 
         With `if_cheap`, rows that are too scattered to share many cells stay as they are.
@@ -88,7 +88,7 @@ class Cells:
         cells, totals = kernel.sum_by(index, sums)
         return Cells(index.split(cells) | totals)
 
-    def net(self, keys: Iterable[str]) -> "Cells":
+    def net(self, keys: Iterable[str]) -> Cells:
         """The final sum: a cell whose rows come to zero has nothing, not a rounding residue."""
         total = self.summed(keys)
         return total.where(total["n"] != 0)

@@ -6,16 +6,16 @@ import itertools
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 
-from streamcm.core import threads
-from streamcm.core.cells import Cells
-from streamcm.core.columns import Array
-from streamcm.core.kernel import run_starts
+from streamcm import threads
+from streamcm.counts.cells import Cells
+from streamcm.counts.kernel import run_starts
+from streamcm.values.columns import Array
 
-Source: TypeAlias = Callable[[], Iterable[Cells]]
+type Source = Callable[[], Iterable[Cells]]
 
 _CHUNK = 1 << 18  # cells that are summed at a time, within the cache
 
@@ -41,7 +41,7 @@ class Pile:
     def __reduce__(self) -> tuple[Any, ...]:
         return Pile, ([self.total()],)
 
-    def copy(self) -> "Pile":
+    def copy(self) -> Pile:
         pile = Pile()
         pile.__dict__.update(self.__dict__, parts=self.parts.copy(), sources=self.sources.copy())
         return pile
@@ -146,7 +146,7 @@ class Spool(Pile):
         self._runs += [self._stored(_Run.of(cells)) for cells in regrouped(parts, 4 * _CHUNK)]
         self._hold([])
 
-    def _stored(self, run: "_Run") -> "_Run":
+    def _stored(self, run: _Run) -> _Run:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
@@ -193,7 +193,7 @@ class _Run:
     read: Callable[[int, int], Cells]
 
     @staticmethod
-    def of(cells: Cells) -> "_Run":
+    def of(cells: Cells) -> _Run:
         window = cells["window"]
         if (window[1:] < window[:-1]).any():
             since = window - window.min()  # numpy sorts 16 bits in linear time

@@ -1,21 +1,20 @@
 """What can be read from a ConfusionMatrix."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy from matplotlib.axes import Axes
 
-from streamcm.core import formulas
-from streamcm.core.codebook import Label, LabelBook, brief, label_array
-from streamcm.core.columns import Array
-from streamcm.core.formulas import PROPORTIONS, Counts
-from streamcm.core.grid import Grid
+from streamcm.counts import formulas
+from streamcm.counts.formulas import PROPORTIONS, Counts
+from streamcm.counts.grid import Grid
 from streamcm.errors import InputError
 from streamcm.matrix import display
 from streamcm.matrix.per_class import Average, PerClass, to_table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from streamcm.values.codebook import Label, LabelBook, brief, label_array
+from streamcm.values.columns import Array
+lazy from streamcm.plots.heatmap import heatmap
 
 _OVERALL = {
     "balanced_accuracy": formulas.balanced_accuracy,
@@ -172,10 +171,9 @@ class Readable(PerClass):
         labels: Any = None,
         rows: str = "true",
         normalize: str | None = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """An annotated heatmap. The arguments are those of `to_numpy`."""
-        from streamcm.matrix.heatmap import heatmap
 
         matrix, shade = self.to_numpy(labels, rows, normalize), normalize or "true"
         shades = self.to_numpy(labels, rows, shade)

@@ -3,23 +3,23 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from streamcm import limits
-from streamcm.core import times
-from streamcm.core.bins import Bins
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import MISSING, Label, LabelBook, TextBook, as_label, brief
-from streamcm.core.columns import Array
+from streamcm.counts.cells import Cells
 from streamcm.errors import InputError
+from streamcm.values import times
+from streamcm.values.bins import Bins
+from streamcm.values.codebook import MISSING, Label, LabelBook, TextBook, as_label, brief
+from streamcm.values.columns import Array
 
 # A cell's `truth` is the position of a label, or one of these.
 SILENT = MISSING  # no label so far
 HIDDEN = -2  # no label so far, and silence says nothing: the payment was blocked
 
-Books: TypeAlias = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
+type Codebooks = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
 
 _RATIOS = ("precision", "recall", "precision_expected", "recall_expected")
 RESERVED = {
@@ -35,7 +35,7 @@ RESERVED = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Settings:
     step: int  # the length of a window
     by: tuple[str, ...]
     labels: tuple[Label, ...]
@@ -53,7 +53,7 @@ class Layout:
         edges: Any = None,
         presume: Any = None,
         matures: Any = None,
-    ) -> "Layout":
+    ) -> Settings:
         step = times.duration(every, "every")
         if times.DAY % step or step % times.SECOND:
             raise InputError(
@@ -72,7 +72,7 @@ class Layout:
             raise InputError(f"presume {presumed!r} is not among the labels {brief(book.values)}")
         if presumed is not None and matures is None:
             raise InputError("presume needs matures, such as '120d': how long labels may take")
-        return Layout(
+        return Settings(
             step,
             segment_names(by, len(book)),
             tuple(book.values),
@@ -99,7 +99,7 @@ class Layout:
         """The key columns of the segments."""
         return [f"by:{name}" for name in self.by]
 
-    def new_books(self) -> Books:
+    def new_codebooks(self) -> Codebooks:
         return {name: TextBook() for name in ("model", *self.segments)}
 
     @property
@@ -126,8 +126,8 @@ class Layout:
             )
         return window
 
-    def united(self, other: "Layout", problem: str = "cannot merge") -> "Layout":
-        """The layout of a merge. Only the labels may differ, and what one side leaves out."""
+    def united(self, other: Settings, problem: str = "cannot merge") -> Settings:
+        """The settings of a merge. Only the labels may differ, and what one side leaves out."""
         if other is self or other == self:
             return self
         ours, theirs = self.to_json(), other.to_json()
@@ -140,7 +140,7 @@ class Layout:
                 ours[name] = b if a is None else a
             elif (sorted(a) != sorted(b)) if name == "by" else (a != b):
                 raise InputError(f"{problem}: {name} differs, {a!r} and {b!r}")
-        return Layout.of(**ours | {"labels": labels})
+        return Settings.of(**ours | {"labels": labels})
 
 
 def segment_names(by: Any, classes: int = 2) -> tuple[str, ...]:
@@ -155,9 +155,9 @@ def segment_names(by: Any, classes: int = 2) -> tuple[str, ...]:
     return names
 
 
-def check_room(books: Books, coming: Books) -> None:
+def check_room(codebooks: Codebooks, coming: Codebooks) -> None:
     for key, book in coming.items():
-        known = books[key].codes
+        known = codebooks[key].codes
         if (
             len(known) + sum(value not in known for value in book.values)
             > limits.SEGMENT_VALUES + 1
@@ -180,15 +180,15 @@ def recoding(
     old_labels: tuple[Label, ...],
     old: Mapping[str, TextBook],
     labels: tuple[Label, ...],
-    books: Books,
-) -> "functools.partial[Cells]":
-    """What moves cells from the old codes to those of `books`, which gain any new value."""
+    codebooks: Codebooks,
+) -> functools.partial[Cells]:
+    """What moves cells from the old codes to those of `codebooks`, which gain any new value."""
     tables = {}
     if (table := label_table(old_labels, labels)) is not None:
         tables = {"truth": table, "pred": table}
     for name, book in old.items():
-        if book is not books[name] and book.values != books[name].values[: len(book)]:
-            codes = [books[name].add(value) for value in book.values.copy()]
+        if book is not codebooks[name] and book.values != codebooks[name].values[: len(book)]:
+            codes = [codebooks[name].add(value) for value in book.values.copy()]
             if codes != list(range(len(codes))):
                 tables[name] = np.array(codes, np.int32)
     return functools.partial(_recoded, tables)

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from streamcm.core import periods
-from streamcm.core.columns import Array
-from streamcm.core.times import DAY
 from streamcm.text import printable
+from streamcm.values import periods
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY
 
 _COLOURS = ("#1f5fa8", "#b8690f", "#1d8468", "#8552a3", "#59636e", "#b5487f")
 _INK, _MUTED, _GRID, _SHADE, _ALARM = "#1c2430", "#5b6675", "#dfe3e9", "#f0f2f5", "#b42318"

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm import limits
-from streamcm.core.codebook import as_text
-from streamcm.core.columns import Array, Column
 from streamcm.errors import RowError
+from streamcm.values.codebook import as_text
+from streamcm.values.columns import Array, Column
 
 # Part of the file format: with other constants, no label would find its stored prediction.
 _LANES = ((0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9), (0xC2B2AE3D27D4EB4F, 0x94D049BB133111EB))

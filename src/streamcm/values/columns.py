@@ -4,7 +4,7 @@ import array
 import contextlib
 import math
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from streamcm.errors import InputError, RowError
 
-Array: TypeAlias = NDArray[Any]
-Column: TypeAlias = Any  # a numpy vector, an Arrow array or chunked array, or a list
+type Array = NDArray[Any]
+type Column = Any  # a numpy vector, an Arrow array or chunked array, or a list
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _SPAN = 1 << 14  # integers this close together serve as their own codes
@@ -167,7 +167,7 @@ def numbers(block: Column, name: str) -> Array:
     found = array.array("d")
     try:
         found.extend(iter(values.tolist() if isinstance(values, np.ndarray) else values))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         value = values[len(found)]
         raise RowError(name, len(found), value, "which is not a number") from None
     return np.frombuffer(found)

@@ -6,24 +6,24 @@ import os
 import zlib
 from typing import Any, NamedTuple
 
-from streamcm.core import sealed
+from streamcm import sealed
 from streamcm.errors import InputError
 from streamcm.store.backend import Backend
-from streamcm.timeline.layout import Layout
+from streamcm.timeline.settings import Settings
 
 NAME = "settings.json"
 
 
-class Settings(NamedTuple):
+class Identity(NamedTuple):
     id: str
-    layout: Layout
+    settings: Settings
 
 
 def _crc(content: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
-def read(backend: Backend) -> Settings | None:
+def read(backend: Backend) -> Identity | None:
     try:
         blob = backend.open(NAME)
     except FileNotFoundError:
@@ -32,37 +32,37 @@ def read(backend: Backend) -> Settings | None:
         content = json.loads(bytes(blob.gather([0], [blob.size])[0]))
         sealed.check_format(content["format"], blob.name)
         intact = content.pop("crc") == _crc(content)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         intact = False
     if not intact:
         raise sealed.damaged(blob.name, "it does not match its checksum")
-    return Settings(content["id"], Layout.of(**content["settings"]))
+    return Identity(content["id"], Settings.of(**content["settings"]))
 
 
-def create(backend: Backend, layout: Layout) -> Settings:
+def create(backend: Backend, settings: Settings) -> Identity:
     """Returns those of another writer, if it was first."""
-    content = {"format": sealed.FORMAT, "id": os.urandom(12).hex(), "settings": layout.to_json()}
+    content = {"format": sealed.FORMAT, "id": os.urandom(12).hex(), "settings": settings.to_json()}
     data = json.dumps(content | {"crc": _crc(content)}, indent=2).encode()
     with contextlib.suppress(FileExistsError):
         backend.create(NAME, lambda file: file.writelines([data]))
-    settings = read(backend)
-    assert settings is not None
-    return settings
+    stored = read(backend)
+    assert stored is not None
+    return stored
 
 
-def check_fit(stored: Layout, layout: Layout, url: str) -> None:
+def check_fit(stored: Settings, settings: Settings, url: str) -> None:
     """Refuse counts that would mean something else in this store."""
     problem = f"the store {url} has other settings"
-    ours, merged = stored.to_json(), stored.united(layout, problem).to_json()
+    ours, merged = stored.to_json(), stored.united(settings, problem).to_json()
     for name in ("presume", "matures", "pos_label"):
         if ours[name] != merged[name]:
             raise InputError(f"{problem}: {name} differs, {ours[name]!r} and {merged[name]!r}")
-    check_labels(stored, layout, url)
+    check_labels(stored, settings, url)
 
 
-def check_labels(stored: Layout, layout: Layout, url: str) -> None:
-    if set(stored.labels) != set(layout.labels):
+def check_labels(stored: Settings, settings: Settings, url: str) -> None:
+    if set(stored.labels) != set(settings.labels):
         raise InputError(
             f"the store {url} has other settings: "
-            f"labels differs, {list(stored.labels)} and {list(layout.labels)}"
+            f"labels differs, {list(stored.labels)} and {list(settings.labels)}"
         )

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core.columns import Array, Column, is_missing, one
 from streamcm.errors import InputError, RowError
+from streamcm.values.columns import Array, Column, is_missing, one
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND

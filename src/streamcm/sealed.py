@@ -13,7 +13,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol, TypeAlias
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +24,8 @@ from streamcm.errors import StoreError
 FORMAT = 1
 SMALL = 1 << 18  # files up to this size are read in one go
 
-Json: TypeAlias = dict[str, Any]
-Write: TypeAlias = Callable[[IO[bytes]], None]
+type Json = dict[str, Any]
+type Write = Callable[[IO[bytes]], None]
 
 _MARK = b"streamcm-crc32:"
 _BLANK = _MARK + b"00000000"
@@ -143,7 +143,7 @@ class Sealed:
             check_format(self.footer["format"], blob.name)
         except StoreError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        except OSError, ValueError, KeyError, TypeError, pa.ArrowException:
             raise self.damaged("it has no streamcm footer that can be read") from None
         before, _, after = tail.rpartition(_MARK)
         if b"%08x" % zlib.crc32(before + _BLANK + after[8:]) != after[:8]:

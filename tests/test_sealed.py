@@ -3,7 +3,7 @@ import pytest
 from support import counted, payments
 
 import streamcm
-from streamcm.core import sealed
+from streamcm import sealed
 
 
 def test_any_flipped_bit_is_an_error_that_names_the_file(tmp_path):

@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.core import times
-from streamcm.core.cells import Cells
-from streamcm.core.codebook import TextBook, label_array
-from streamcm.core.pile import Spool
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Spool
 from streamcm.errors import StoreError
 from streamcm.store import runs
 from streamcm.store.join import Logs
 from streamcm.store.view import View
 from streamcm.timeline import tables
-from streamcm.timeline.layout import Layout
+from streamcm.timeline.settings import Settings
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
+from streamcm.values.codebook import TextBook, label_array
 
 
 def totals(view: View, start: Any, end: Any) -> Timeline:
-    layout = view.layout
-    first = -(2**62) if start is None else layout.boundary(start, "start")
-    stop = 2**62 if end is None else layout.boundary(end, "end")
+    settings = view.settings
+    first = -(2**62) if start is None else settings.boundary(start, "start")
+    stop = 2**62 if end is None else settings.boundary(end, "end")
     used = {threshold for _, threshold in view.thresholds.values()} - {None}
-    timeline = Timeline._of(layout, used.pop() if len(used) == 1 else None)
-    books = timeline._books | {"owner": TextBook()}
+    timeline = Timeline._of(settings, used.pop() if len(used) == 1 else None)
+    codebooks = timeline._codebooks | {"owner": TextBook()}
 
     def ranged(cells: Cells) -> Cells:
         if start is None and end is None:
@@ -45,7 +45,7 @@ def totals(view: View, start: Any, end: Any) -> Timeline:
         timeline._hear(file.footer["latest"])
         windows = file.footer["windows"]
         if windows and windows[0] < stop and windows[1] >= first:
-            read = view.reader(file, books, owners=False)
+            read = view.reader(file, codebooks, owners=False)
             for cells in read(tables.DECISIONS):
                 timeline._decisions.add(ranged(cells))
             if any(group.section == tables.SCORES for group in file.groups):
@@ -53,7 +53,7 @@ def totals(view: View, start: Any, end: Any) -> Timeline:
     timeline._hear(view.head.heard)
     timeline.unmatched_labels = view.head.unmatched
     if view.new_logs:
-        logs, joined = Logs(view, layout, books), Spool()
+        logs, joined = Logs(view, settings, codebooks), Spool()
         for decisions, score_cells in logs.changes():
             timeline._decisions.add(ranged(decisions))
             joined.add(ranged(score_cells))
@@ -65,7 +65,11 @@ def totals(view: View, start: Any, end: Any) -> Timeline:
 
 
 def unmatched(
-    logs: Logs, parts: Iterator[runs.Log], others: list[runs.Run], layout: Layout, limit: int | None
+    logs: Logs,
+    parts: Iterator[runs.Log],
+    others: list[runs.Run],
+    settings: Settings,
+    limit: int | None,
 ) -> pa.Table:
     found = [runs.Log(Cells({}), pa.array([], pa.string()))]
     for log, known in logs.beside(parts, others):
@@ -74,6 +78,6 @@ def unmatched(
         if limit is not None and sum(len(log.rows) for log in found) >= limit:
             break
     labels, ids = runs.Log.concat(found)
-    truth = label_array(layout.labels).take(labels["truth"])
+    truth = label_array(settings.labels).take(labels["truth"])
     time = pa.array(labels["time"].astype(np.int64), times.TIMESTAMP)
     return pa.table({"id": ids, "y_true": truth, "time": time})[:limit]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamcm import limits
-from streamcm.core.columns import Array, Column, as_column, cut, numbers, one
 from streamcm.errors import InputError, RowError
+from streamcm.values.columns import Array, Column, as_column, cut, numbers, one
 
 _SLOTS = 1 << 14  # finer than the default edges, so that a slot holds at most one
 
@@ -35,7 +35,7 @@ class Bins:
         ]
 
     @staticmethod
-    def of(edges: Any) -> "Bins":
+    def of(edges: Any) -> Bins:
         if edges is None:
             return _default()
         column = as_column(edges, "edges")

@@ -3,7 +3,7 @@ import sys
 
 OUTLIVES_MAIN = """
 import threading, time
-from streamcm.core.threads import in_order
+from streamcm.threads import in_order
 
 started = threading.Event()
 

@@ -4,11 +4,12 @@ import copy
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Self
 
 import pyarrow as pa
 
 from streamcm.errors import InputError
+lazy from streamcm import sealed
 
 
 class Accumulator:
@@ -18,7 +19,7 @@ class Accumulator:
         """Add `other` in place, or raise and change nothing."""
         raise NotImplementedError
 
-    def _settings(self) -> dict[str, Any]:
+    def _footer(self) -> dict[str, Any]:
         """What a snapshot holds beside the cells."""
         raise NotImplementedError
 
@@ -48,23 +49,18 @@ class Accumulator:
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write a checksummed snapshot, whole or not at all. `streamcm.read_parquet` reads it."""
-        from streamcm.core import sealed
 
         sealed.publish(Path(path), self._write, overwrite=True)
 
     def _write(self, file: IO[bytes]) -> None:
-        from streamcm.core import sealed
 
         table = self.to_arrow()
-        footer = {"kind": type(self).__name__, "settings": self._settings()}
+        footer = {"kind": type(self).__name__, "settings": self._footer()}
         columns = dict(zip(table.column_names, table.columns, strict=True))
         sealed.write(file, table.schema, [("counts", columns)], lambda: footer)
 
 
-A = TypeVar("A", bound=Accumulator)
-
-
-def merge(accumulators: Iterable[A]) -> A:
+def merge[A: Accumulator](accumulators: Iterable[A]) -> A:
     """The sum of accumulators of one kind, which are left as they are.
 
     They are taken one at a time, so a generator of shards is never all in memory.

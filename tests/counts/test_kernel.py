@@ -3,8 +3,8 @@ import collections
 import numpy as np
 import pytest
 
-from streamcm.core.cells import Cells
-from streamcm.core.pile import Pile, Spool
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Pile, Spool
 
 
 def as_dict(found, keys):
@@ -38,7 +38,7 @@ def test_rows_that_cancel_keep_their_difference_in_money():
 @pytest.mark.parametrize("windows", [1, 40, 100_000])
 @pytest.mark.parametrize("in_order", [False, True])
 def test_a_large_pile_loses_nothing_and_sums_each_cell_once(monkeypatch, kind, windows, in_order):
-    monkeypatch.setattr("streamcm.core.pile._CHUNK", 25)
+    monkeypatch.setattr("streamcm.counts.pile._CHUNK", 25)
     random, pile, keys = np.random.default_rng(0), kind(), ["window", "a"]
     window = random.integers(-windows, windows, 4000)
     rows = Cells(

@@ -1,14 +1,12 @@
 """`streamcm metrics`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import streamcm
 from streamcm.cli import options, output
-
-if TYPE_CHECKING:
-    from streamcm import Timeline
+lazy from streamcm import Timeline
 
 
 @click.command()
@@ -34,7 +32,7 @@ def metrics(store: str, style: str, **choices: Any) -> None:
     note_unmatched(timeline)
 
 
-def note_unmatched(timeline: "Timeline") -> None:
+def note_unmatched(timeline: Timeline) -> None:
     if count := timeline.unmatched_labels:
         output.note(
             f"Unmatched: {count:,} labelled id{'s have' if count > 1 else ' has'} no prediction."

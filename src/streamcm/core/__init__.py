@@ -1,1 +1,0 @@
-"""The layer under the accumulators: encoding, counting, formulas and checksummed files."""

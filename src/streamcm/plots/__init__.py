@@ -1,0 +1,1 @@
+"""Pictures of matrices and of metrics over time. `plot()` methods import them lazily."""
