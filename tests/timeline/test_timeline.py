@@ -231,7 +231,7 @@ def test_the_table_has_no_rounding_residue_but_keeps_money_that_moved(tmp_path):
     time = np.array(["2026-03-02T09:10"] * 2 + ["2024-01-01"], "M8[s]")
     timeline = Timeline()
     timeline.update_many(
-        [1, 1, 0], [1, 1, 0], w=[0.1, 0.2, 1], time=time, label_time=time + np.timedelta64(60, "m")
+        [1, 1, 0], [1, 1, 0], w=[0.1, 0.2, 1], time=time, label_time=time + np.timedelta64(60, "s")
     )
     assert timeline.to_arrow()["n"].to_pylist() == [1, 2]
 
