@@ -28,7 +28,7 @@ def ingest(store):
 
 
 def history(store):
-    """What was done to format-1.cm."""
+    """What was done to format-1/mixed.cm."""
     logged = {"time": "2026-03-03T10:00Z", "segment": {"country": "DE"}}
     store.write(day(1, [1, 1, 0], [0.9, 0.2, 0.1], amount=[10, 20, 5]), key="first")
     store.write(day(2, [0], [0.1]), key="second")
@@ -46,7 +46,7 @@ def history(store):
 
 
 def snapshots():
-    """What is in format-1-snapshots."""
+    """What is in format-1/snapshots."""
     matrix = streamcm.ConfusionMatrix(["ok", "fraud"], "fraud")
     matrix.update_many(["ok", "fraud"], ["fraud", "fraud"], w=[2.5, 1])
     histogram = streamcm.ScoreHistogram(edges=[0, 500, 900])
@@ -59,7 +59,7 @@ def snapshots():
 
 @pytest.fixture(params=["as it was written", "compacted", "merged", "written today"])
 def store(request, tmp_path):
-    store = Store(shutil.copytree(HERE / "format-1.cm", tmp_path / "old.cm"))
+    store = Store(shutil.copytree(HERE / "format-1/mixed.cm", tmp_path / "old.cm"))
     if request.param == "compacted":
         store.compact()
     elif request.param == "merged":
@@ -101,7 +101,7 @@ def test_old_keys_and_content_still_count_once(store):
 
 
 def test_an_old_stream_still_counts_once(tmp_path):
-    store = Store(shutil.copytree(HERE / "format-1.cm", tmp_path / "old.cm"))
+    store = Store(shutil.copytree(HERE / "format-1/mixed.cm", tmp_path / "old.cm"))
     for number in (0, 1):
         store.append(day(4, [1], [0.9]), "stream", number)
     assert daily(store)[3] == ("FR", 2.5, 0, 0, 1, 0, 5)
@@ -109,4 +109,4 @@ def test_an_old_stream_still_counts_once(tmp_path):
 
 @pytest.mark.parametrize("name", ["matrix", "histogram", "flags", "timeline"])
 def test_snapshots_open(name):
-    assert streamcm.read_parquet(HERE / f"format-1-snapshots/{name}.parquet") == snapshots()[name]
+    assert streamcm.read_parquet(HERE / f"format-1/snapshots/{name}.parquet") == snapshots()[name]
