@@ -109,7 +109,7 @@ def write_files(folder, rows):
 
 def summed(timeline):
     """A Timeline puts off its last sum until it is used. The peers have done theirs."""
-    timeline._decisions.sums(), timeline._scores.sums()
+    [pile.sums() for pile in timeline.piles()]
     return timeline
 
 

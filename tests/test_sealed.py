@@ -3,7 +3,7 @@ import pytest
 from support import counted, payments
 
 import streamcm
-from streamcm import sealed
+from streamcm import disk, sealed
 
 
 def test_any_flipped_bit_is_an_error_that_names_the_file(tmp_path):
@@ -21,9 +21,9 @@ def test_a_foreign_or_newer_file_is_refused(tmp_path, monkeypatch):
     with pytest.raises(streamcm.StoreError, match="no streamcm footer"):
         streamcm.read_parquet(tmp_path / "raw.parquet")
     with monkeypatch.context() as patch:
-        patch.setattr(sealed, "FORMAT", 2)
+        patch.setattr(sealed, "FORMAT", 3)
         streamcm.ConfusionMatrix().to_parquet(tmp_path / "new.parquet")
-    with pytest.raises(streamcm.StoreError, match=r"format version 2.*upgrade"):
+    with pytest.raises(streamcm.StoreError, match=r"format version 3.*upgrade"):
         streamcm.read_parquet(tmp_path / "new.parquet")
 
 
@@ -34,5 +34,5 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
     (tmp_path / "a").write_text("old")
     with pytest.raises(OSError, match="No space"):
-        sealed.publish(tmp_path / "a", fail, overwrite=True)
+        disk.publish(tmp_path / "a", fail, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from streamcm import readers
 from streamcm.counts.cells import Cells
-from streamcm.counts.pile import Spool
+from streamcm.counts.pile import Pile
+from streamcm.counts.rows import decisions_and_scores
 from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.readers import Column, Kind, Options, Source
@@ -25,12 +26,11 @@ from streamcm.store.journal import Journal
 from streamcm.store.runs import Log
 from streamcm.store.store import Store
 from streamcm.store.view import newest
-from streamcm.timeline import events
 from streamcm.timeline.settings import Codebooks
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
 from streamcm.values.bins import Bins, as_threshold
-from streamcm.values.columns import cut, numbers
+from streamcm.values.columns import cut
 
 Advance = Callable[[int], None] | None
 
@@ -64,7 +64,7 @@ def count_matrix(
         cm = cm if cm.labels else ConfusionMatrix([0, 1], cm.pos_label, missing="skip")
         if len(cm.labels) != 2:
             raise InputError(f"scores tell two classes apart, not {cm.labels}")
-        decisions = pa.array(sorted(cm.labels, key=lambda label: label == cm._positive()))
+        decisions = pa.array(sorted(cm.labels, key=lambda label: label == cm.positive_label()))
 
     def count(batch: dict[str, pa.Array]) -> ConfusionMatrix:
         if "y_score" in batch:
@@ -96,17 +96,15 @@ class _Piece:
 
 
 def _count(template: Timeline, codebooks: Codebooks, batch: dict[str, pa.Array]) -> _Piece:
-    size, encode = template._encoder(codebooks, **_arguments(batch, template.by))
+    size, encode = template.encoder.batch(codebooks, **_arguments(batch, template.by))
     rows = encode(0, size)
     # What is read, and not what follows from it, so that the threshold makes no difference.
     read = rows if "y_pred" in batch else rows.replace({"pred": None})
-    if "y_score" in batch:
-        read = read.replace({"score": numbers(cut(batch["y_score"], 0, size), "y_score")})
     return _Piece(
-        list(map(events.counted, events.of_table(rows, template._settings.step))),
+        list(map(decisions_and_scores, rows.cells(template.settings.step))),
         int(rows["time"].min()),
         int(rows["time"].max()),
-        row_hashes(read, template._settings, codebooks),
+        row_hashes(read, template.settings, codebooks),
     )
 
 
@@ -122,7 +120,7 @@ def count_files(
     advance: Advance = None,
 ) -> list[str]:
     """Add the files' counts in one commit, each content once. Returns a line on each file."""
-    batch = Batch(template._settings)
+    batch = Batch(template.settings)
     columns, count = (
         _columns(names, template.by),
         functools.partial(_count, template, batch.codebooks),
@@ -141,7 +139,7 @@ def count_files(
 
 def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], has_numbers: bool) -> Counted:
     """Put a file's cells in a part of the batch, and say what its content is."""
-    part, decisions = batch.new_part(), Spool()
+    part, decisions = batch.new_part(), Pile(spills=True)
     ends, hashes = [], 0
     for piece in pieces:
         for cells, scores in piece.cells:
@@ -181,14 +179,14 @@ def log_files(
     advance: Advance = None,
 ) -> Journal:
     """The files' predictions by id or, if they name no prediction or score, their labels."""
-    settings = template._settings
+    settings = template.settings
     found = Journal(settings, settings.new_codebooks())
     by = template.by if names.get("y_pred") or names.get("y_score") else None
 
     def code(batch: dict[str, pa.Array]) -> list[Log]:
         if by is None:
-            return journal.label_batch(settings, **batch, unit=template._time_unit)
-        return journal.prediction_batch(template, found.codebooks, **_arguments(batch, by))
+            return journal.label_batch(settings, **batch, unit=template.encoder.time_unit)
+        return journal.prediction_batch(template.encoder, found.codebooks, **_arguments(batch, by))
 
     for _, batches in readers.scan(sources, _columns(names, by or ()), options, code, advance):
         for log in itertools.chain.from_iterable(batches):

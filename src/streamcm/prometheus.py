@@ -79,7 +79,7 @@ class StoreCollector(Collector):
                 rows.add_metric([*values(row), outcome], row[outcome])
         yield rows
 
-        now, step = times.now(), timeline._settings.step
+        now, step = times.now(), timeline.settings.step
         ratios = {name: family(name, help, "trailing") for name, help in _TRAILING.items()}
         provisional = family(
             "provisional", "1 while the trailing period awaits labels.", "trailing"
@@ -97,7 +97,7 @@ class StoreCollector(Collector):
 
         help = "Labelled ids that have no prediction."
         yield GaugeMetricFamily("streamcm_unmatched_labels", help, timeline.unmatched_labels)
-        windows = timeline._cells()["window"]
+        windows = timeline.cells()["window"]
         if len(past := windows[windows <= now // step]):
             age = max(now - (int(past.max()) + 1) * step, 0) / times.SECOND
             help = (

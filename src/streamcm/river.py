@@ -42,9 +42,9 @@ class Adapter:
         self.matrix.revert(y_true, y_pred, None if w == 1 else w)
 
     def _of(self, label: Any) -> Counts:
-        if label == self.matrix.pos_label and self.matrix._binary:
-            return self.matrix._one()
-        return self.matrix._one(label) if label in self.matrix.labels else Counts(0, 0, 0, 0)
+        if label == self.matrix.pos_label and len(self.matrix.labels) == 2:
+            return self.matrix.counts_of()
+        return self.matrix.counts_of(label) if label in self.matrix.labels else Counts(0, 0, 0, 0)
 
     def _by_label(self, values: Any) -> dict[Label, Any]:
         return _Zeros(zip(self.matrix.labels, values, strict=True))
@@ -130,7 +130,7 @@ def evaluate(
 
     time_of = _getter(moment)
     amount_of = _getter(amount) if amount else lambda x: None
-    segment_of = segment or (lambda x: {name: x[name] for name in into._settings.by})
+    segment_of = segment or (lambda x: {name: x[name] for name in into.settings.by})
     if delay is None:
         delay = lambda x, y: time_of(x) - time_of(x)  # noqa: E731
     delay_of = (
@@ -172,4 +172,4 @@ def _predict(
     if not getattr(model, "_supervised", True):  # an anomaly detector
         return {"y_score": model.score_one(x, **options)}
     proba = model.predict_proba_one(x, **options)
-    return {"y_score": proba.get(into._settings.pos_label, 0.0)} if proba else None
+    return {"y_score": proba.get(into.settings.pos_label, 0.0)} if proba else None

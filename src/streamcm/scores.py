@@ -44,17 +44,17 @@ class ScoreHistogram(Accumulator):
     requires_labels = False  # river then passes probabilities as y_pred
 
     def __init__(self, edges: Any = None, labels: Any = None, pos_label: Any = None) -> None:
-        self._bins = Bins.of(edges)
-        self._edges: list[float] = self._bins.edges.tolist()
+        self.bins = Bins.of(edges)
+        self._edges: list[float] = self.bins.edges.tolist()
         self._book = LabelBook(labels)
         self._pos_label = self._book.checked_positive(pos_label)
         if len(self._book) > 2:
             raise InputError(f"scores tell two classes apart, not {brief(self.labels)}")
-        self._grid = Grid.zeros((2, self._bins.size))  # rows in the book's order
+        self._grid = Grid.zeros((2, self.bins.size))  # rows in the book's order
 
     @property
     def edges(self) -> Array:
-        return self._bins.edges
+        return self.bins.edges
 
     @property
     def labels(self) -> list[Label]:
@@ -92,8 +92,8 @@ class ScoreHistogram(Accumulator):
     def _cell(self, y_true: Any, score: Any) -> tuple[int, int]:
         if type(score) is not float and isinstance(score, Mapping):
             score = score.get(self._positive(), 0.0)
-        if type(score) is not float or not self._bins.low <= score <= self._bins.high:
-            score = columns.one(self._bins.check, score, "y_score")
+        if type(score) is not float or not self.bins.low <= score <= self.bins.high:
+            score = columns.one(self.bins.check, score, "y_score")
         code = self._book.codes.get(y_true) if isinstance(y_true, int | str) else None
         if code is None:
             code = self._book.code(y_true, "y_true")
@@ -117,7 +117,7 @@ class ScoreHistogram(Accumulator):
             if len(book) > 2 and (third := truth > 1).any():
                 row = int(third.argmax())
                 raise self._third_class(book.values[truth[row]], row)
-            bins = self._bins.index(self._bins.check(block["y_score"], "y_score"))
+            bins = self.bins.index(self.bins.check(block["y_score"], "y_score"))
             return truth, bins, None if w is None else columns.non_negative(block["w"], "w")
 
         try:
@@ -134,7 +134,7 @@ class ScoreHistogram(Accumulator):
 
     def _rows(self, labels: list[Any]) -> Grid:
         at = [self._book.codes.get(label, 2) for label in labels]
-        return self._grid.grown((3, self._bins.size)).map(lambda sums: sums[at])
+        return self._grid.grown((3, self.bins.size)).map(lambda sums: sums[at])
 
     def _classes(self) -> tuple[list[Label], Grid]:
         """The negative and the positive label, and their counts."""
@@ -145,12 +145,12 @@ class ScoreHistogram(Accumulator):
 
     def at(self, threshold: float) -> ConfusionMatrix:
         """The exact matrix for alerts at `score >= threshold`, which has to be an edge."""
-        first = self._bins.first_alert(threshold)
+        first = self.bins.first_alert(threshold)
         labels, grid = self._classes()
         grid = grid.map(lambda s: np.stack([s[:, :first].sum(1), s[:, first:].sum(1)], 1))
         if self.labels == labels[::-1]:
             labels, grid = self.labels, grid.map(np.flip)
-        return ConfusionMatrix._from_grid(grid, labels, self._positive())
+        return ConfusionMatrix.from_grid(grid, labels, self._positive())
 
     def _at_edges(self) -> Counts:
         w = self._classes()[1].w
@@ -237,12 +237,20 @@ class ScoreHistogram(Accumulator):
         return float(self.edges[::-1][np.argmin(np.where(meets, loss, math.inf)[::-1])])
 
     def __repr__(self) -> str:
-        return f"ScoreHistogram({self.n:,} rows, labels {self.labels}, {self._bins})"
+        return f"ScoreHistogram({self.n:,} rows, labels {self.labels}, {self.bins})"
+
+    def add_grid(self, grid: Grid) -> None:
+        """Add counts whose rows are the declared labels, and whose columns are the bins."""
+        self._grid.add(grid)
+
+    @property
+    def _implied_positive(self) -> Label | None:
+        return self.pos_label if len(self._book) == 2 else None
 
     def _absorb(self, other: Self) -> None:
-        if self._bins != other._bins:
-            raise InputError(f"cannot merge: the edges differ, {self._bins} and {other._bins}")
-        implied = [scores.pos_label for scores in (self, other) if len(scores._book) == 2]
+        if self.bins != other.bins:
+            raise InputError(f"cannot merge: the edges differ, {self.bins} and {other.bins}")
+        implied = [self._implied_positive, other._implied_positive]
         pos_label = merged_positive(self._pos_label, other._pos_label, implied)
         book = self._book.united(other._book)
         if len(book) > 2:
@@ -257,7 +265,7 @@ class ScoreHistogram(Accumulator):
             return NotImplemented
         labels = list({*self.labels, *other.labels})
         return (
-            self._bins == other._bins
+            self.bins == other.bins
             and len({self.pos_label, other.pos_label} - {None}) < 2
             and self._rows(labels).equals(other._rows(labels))
         )
@@ -273,11 +281,11 @@ class ScoreHistogram(Accumulator):
         )
 
     def _footer(self) -> dict[str, Any]:
-        extras = {"pos_label": self._pos_label, "edges": self._bins.to_json()}
+        extras = {"pos_label": self._pos_label, "edges": self.bins.to_json()}
         return self._book.to_json() | extras | {"weighted": self._grid.weights is not None}
 
     @classmethod
-    def _restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
+    def restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
         scores = cls(settings["edges"], None, settings["pos_label"])
         scores._book = LabelBook.from_json(settings)
         rows = positions(table["y_true"].to_pylist(), scores._book.codes)

@@ -4,71 +4,25 @@ Parquet's own page checksums leave out page headers and the footer, so the foote
 CRC-32 of each row group and of itself. docs/format.md has the specification.
 """
 
-import contextlib
 import io
 import json
-import os
-import threading
-import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamcm.disk import Blob
 from streamcm.errors import StoreError
 
-FORMAT = 1
-SMALL = 1 << 18  # files up to this size are read in one go
+FORMAT = 2
 
 type Json = dict[str, Any]
-type Write = Callable[[IO[bytes]], None]
 
 _MARK = b"streamcm-crc32:"
 _BLANK = _MARK + b"00000000"
-
-
-class Blob(Protocol):
-    """The bytes of a published file."""
-
-    name: str
-    size: int
-
-    def read(self, start: int, into: memoryview) -> None: ...
-
-    def gather(self, starts: list[int], stops: list[int]) -> list[Any]:
-        """Many short ranges."""
-
-
-class LocalBlob:
-    """It stays readable after compaction has deleted its name."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(path)
-        self._file: Any = open(path, "rb", buffering=0)  # noqa: SIM115
-        self._close = weakref.finalize(self, self._file.close)
-        self.size = os.fstat(self._file.fileno()).st_size
-        self._lock = threading.Lock()
-        if self.size <= SMALL:
-            self._file = io.BytesIO(self._file.read())
-            self._close()
-
-    def read(self, start: int, into: memoryview) -> None:
-        if self.size > SMALL and hasattr(os, "preadv"):  # forked children share a file position
-            os.preadv(self._file.fileno(), [into], start)
-            return
-        with self._lock:
-            self._file.seek(start)
-            self._file.readinto(into)
-
-    def gather(self, starts: list[int], stops: list[int]) -> list[Any]:
-        found = [bytearray(stop - start) for start, stop in zip(starts, stops, strict=True)]
-        for start, into in zip(starts, found, strict=True):
-            self.read(start, memoryview(into))
-        return found
 
 
 class Group(NamedTuple):
@@ -80,6 +34,15 @@ class Group(NamedTuple):
     crc: int
     rows: int
     columns: list[str]  # those that were given, the others being null
+    span: Sequence[int] | None = None  # the first and the last window that it is about
+
+
+class Content(NamedTuple):
+    """A row group to write."""
+
+    section: str
+    columns: dict[str, Any]
+    span: Sequence[int] | None = None
 
 
 class _Sink(io.RawIOBase):
@@ -99,16 +62,16 @@ class _Sink(io.RawIOBase):
 def write(
     file: IO[bytes],
     schema: pa.Schema,
-    groups: Iterable[tuple[str, dict[str, Any]]],
+    groups: Iterable[Content],
     footer: Callable[[], Json],
     **options: Any,
 ) -> None:
-    """Write a row group for each (section, columns). `footer` is called after the last."""
+    """`footer` is called after the last row group."""
     sink, written, start = _Sink(file), [], 0
     options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False, **options}
     with pq.ParquetWriter(sink, schema, store_schema=False, **options) as writer:
         try:
-            for section, columns in groups:
+            for section, columns, span in groups:
                 rows = len(next(iter(columns.values())))
                 if not rows:
                     continue
@@ -118,7 +81,9 @@ def write(
                     for f, a in zip(schema, arrays, strict=True)
                 ]
                 writer.write_table(pa.table(arrays, schema=schema), row_group_size=rows)
-                written.append(Group(section, start, sink.position, sink.crc, rows, list(columns)))
+                written.append(
+                    Group(section, start, sink.position, sink.crc, rows, list(columns), span)
+                )
                 start, sink.crc = sink.position, 0
             content = json.dumps({"format": FORMAT, **footer(), "groups": written})
             writer.add_key_value_metadata({"streamcm": content, "streamcm.crc": _BLANK})
@@ -178,8 +143,16 @@ class Sealed:
         indices = [i for i, name in enumerate(file.schema.names) if name in wanted]
         return file.reader.read_row_group(index, indices, use_threads=group.rows > 20_000)
 
-    def section(self, name: str) -> Iterator[int]:
-        return (index for index, group in enumerate(self.groups) if group.section == name)
+    def section(self, name: str, windows: Sequence[int] | None = None) -> Iterator[int]:
+        """Its row groups that may hold anything from the first of `windows` up to the second."""
+        for index, group in enumerate(self.groups):
+            if group.section == name and overlaps(group.span, windows):
+                yield index
+
+
+def overlaps(span: Sequence[int] | None, windows: Sequence[int] | None) -> bool:
+    """`span` includes its end, and `windows` does not. None is all time."""
+    return span is None or windows is None or (span[0] < windows[1] and span[1] >= windows[0])
 
 
 class DamagedError(StoreError):
@@ -196,34 +169,3 @@ def check_format(version: int, name: str) -> None:
             f"{name} has format version {version}, and this streamcm reads up to {FORMAT}: "
             "upgrade streamcm"
         )
-
-
-def publish(path: Path, fill: Write, *, overwrite: bool) -> None:
-    """Make a local file appear whole and on disk, or not at all."""
-    # pyarrow, DuckDB and Polars all skip a name of this form.
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            fill(file)
-            file.flush()
-            os.fsync(file.fileno())
-        try:
-            (os.replace if overwrite else os.link)(draft, path)
-        finally:  # also if the name is taken: its writer may have died before this step
-            sync_folder(path.parent)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
-            error.filename = str(path)
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def sync_folder(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -59,7 +59,7 @@ def sink(
     if not isinstance(template, Timeline):
         raise InputError(f"template is a {type(template).__name__}, but a store holds Timelines")
     job, target = Job.of(template, columns), Store(store)
-    target._remember(template)  # settings that conflict fail here, not inside a running query
+    target.register(template)  # settings that conflict fail here, not inside a running query
 
     def write(batch: DataFrame, number: int) -> None:
         query = batch.sparkSession.sparkContext.getLocalProperty("sql.streaming.queryId")
@@ -107,14 +107,14 @@ def _group_keys[A: (ConfusionMatrix, ScoreHistogram, Timeline)](
     None where few rows would become equal: with sums, late labels or a Timeline's scores.
     """
     template, types, keys = job.template, dict(df.dtypes), dict[str, str]()
-    default_histogram = isinstance(template, ScoreHistogram) and template._bins.is_default
+    default_histogram = isinstance(template, ScoreHistogram) and template.bins.is_default
     for argument, name in job.sources.items():
         column, kind = _quoted(name), types[name]
         if argument not in _CONTINUOUS and kind in _PLAIN_TYPES:
             key = column
         elif argument == "time" and kind == "timestamp" and isinstance(template, Timeline):
             time = f"unix_micros({column})"
-            key = f"timestamp_micros({time} - pmod({time}, {template._settings.step}))"
+            key = f"timestamp_micros({time} - pmod({time}, {template.settings.step}))"
         elif argument == "y_score" and kind in ("float", "double") and default_histogram:
             # Every default edge is some k / 10000. A bad score stays as it is, to be refused.
             score, k = f"double({column})", f"rint(double({column}) * 1e4)"

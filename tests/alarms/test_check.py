@@ -10,6 +10,7 @@ import pytest
 import streamcm
 from streamcm import InputError, Timeline, check
 from streamcm.alarms import ledger
+from streamcm.timeline.query import Query
 
 START = dt.datetime(2023, 1, 2, tzinfo=dt.UTC)
 DAY, HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
@@ -372,7 +373,7 @@ def test_many_models_and_classes_are_told_apart():
     timeline = Timeline(labels=labels)
     truth = np.array(labels)[label]
     timeline.update_many(truth, truth, time=instants(when), model=np.array(models)[model])
-    selection = timeline._select()
+    selection = timeline.select(Query())
     found = ledger.Ledger.of(selection.decisions(None, []), selection, [], 10**6)
     assert found.is_whole.all()
     assert [found.series[at].model for at in range(0, 200, 5)] == models

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from streamcm.counts.cells import Cells
-from streamcm.counts.pile import Pile, Spool
+from streamcm.counts.pile import Pile
+from streamcm.counts.rows import Rows
 
 
 def as_dict(found, keys):
@@ -34,12 +35,12 @@ def test_rows_that_cancel_keep_their_difference_in_money():
     assert len(moved.net(["window"])) == 0
 
 
-@pytest.mark.parametrize("kind", [Pile, Spool])
+@pytest.mark.parametrize("spills", [False, True])
 @pytest.mark.parametrize("windows", [1, 40, 100_000])
 @pytest.mark.parametrize("in_order", [False, True])
-def test_a_large_pile_loses_nothing_and_sums_each_cell_once(monkeypatch, kind, windows, in_order):
+def test_a_large_pile_loses_nothing_and_sums_each_cell_once(monkeypatch, spills, windows, in_order):
     monkeypatch.setattr("streamcm.counts.pile._CHUNK", 25)
-    random, pile, keys = np.random.default_rng(0), kind(), ["window", "a"]
+    random, pile, keys = np.random.default_rng(0), Pile(spills=spills), ["window", "a"]
     window = random.integers(-windows, windows, 4000)
     rows = Cells(
         {
@@ -50,10 +51,16 @@ def test_a_large_pile_loses_nothing_and_sums_each_cell_once(monkeypatch, kind, w
     )
     for part in rows.pieces(30):
         pile.add(part.summed() if in_order else part)
-    if kind is Spool:
+    if spills:
         assert sum(map(len, pile.parts)) <= 300
     for found in (pile.chunks(), pile.sums()):
         found = Cells.concat(list(found))
         assert as_dict(found, keys) == as_dict(rows, keys)
     listed = list(zip(*(found[key].tolist() for key in keys), strict=True))
     assert listed == sorted(set(listed))
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Cells, "amuont"), (Cells, "time"), (Rows, "w2")])
+def test_a_name_that_is_not_declared_raises(kind, name):
+    with pytest.raises(KeyError, match=name):
+        kind({"truth": np.zeros(3, int)})[name]

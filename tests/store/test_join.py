@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from support import T0, counts, snapshot
 
-from streamcm import Monitor, Store, StoreError, Timeline, sealed
+from streamcm import Monitor, Store, StoreError, Timeline, disk
 from streamcm.store import hashing, journal, runs
 
 HOUR, DAY = dt.timedelta(hours=1), dt.timedelta(days=1)
@@ -81,7 +81,7 @@ def small_files(monkeypatch):
         (runs, "_BLOCK", 4),
         (runs, "_GROUP", 32),
         (runs, "_AT_ONCE", 150),
-        (sealed, "SMALL", 100),
+        (disk, "SMALL", 100),
     ):
         monkeypatch.setattr(module, name, value)
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import T0, counted, counts, payments, snapshot, timeline_of
 
-from streamcm import Store, StoreError, Timeline, sealed
+from streamcm import Store, StoreError, Timeline, disk
 from streamcm.store import compaction
 from streamcm.store.backend import Folder
 
@@ -129,7 +129,7 @@ def test_compaction_happens_unasked(store):
 
 
 def test_large_files_are_kept_not_rewritten(store, monkeypatch):
-    monkeypatch.setattr(sealed, "SMALL", 9000)
+    monkeypatch.setattr(disk, "SMALL", 9000)
     large = counted(payments(30_000))
     store.write(large, key="large")
     (path,) = files(store)
@@ -236,8 +236,8 @@ def test_damaged_or_newer_settings_are_refused(store, tmp_path):
     store.write(timeline_of(A))
     path = Path(store.url, "settings.json")
     intact = path.read_text()
-    path.write_text(intact.replace('"format": 1', '"format": 2'))
-    with pytest.raises(StoreError, match="format version 2"):
+    path.write_text(intact.replace('"format": 2', '"format": 3'))
+    with pytest.raises(StoreError, match="format version 3"):
         store.write(timeline_of(A))
     path.write_text(intact.replace("1h", "3h"))
     with pytest.raises(StoreError, match=r"settings\.json is damaged"):

@@ -112,7 +112,7 @@ def test_what_a_row_lacks_is_named():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"every": "7h"}, "divide a day"), ({"every": "soon"}, "length such as"), ({"by": ["n"]}, "cannot be named"),
+        ({"every": "7h"}, "divide a day"), ({"every": "soon"}, "length such as"),
         ({"presume": 0}, "matures"), ({"presume": 2, "matures": "1d"}, "presume 2"), ({"threshold": 700}, "edges"),
         ({"pos_label": "fraud"}, "declared"), ({"labels": [0, 1, 2], "threshold": 0.5}, "two labels"),
     ],
@@ -241,3 +241,24 @@ def test_the_table_has_no_rounding_residue_but_keeps_money_that_moved(tmp_path):
         monitor.log_labels(["a", "b"], [0, 1], "2026-03-04")
     rows = monitor.store.read().to_arrow().to_pylist()
     assert sum(row["amount"] for row in rows if row["y_true"] == 1) == 30
+
+
+@pytest.mark.parametrize("name", ["n", "Recall", "model", "score_n", "write_key"])
+def test_a_segment_may_have_the_name_of_a_column(name, store):
+    timeline = Timeline(by=[name], threshold=0.5)
+    timeline.update_many([1, 1], y_score=[0.9, 0.1], time="2026-03-02", segment={name: ["a", "b"]})
+    store.write(timeline)
+    assert store.read() == timeline
+    table = store.read().metrics(by=name)
+    column = name if name in ("score_n", "write_key") else f"segment_{name}"
+    assert (table[column].to_pylist(), table["recall"].to_pylist()) == (["a", "b"], [1, 0])
+
+
+def test_true_and_one_stay_different_segments_row_by_row():
+    timeline = Timeline(by=["shop"])
+    for value in (1, True, 1, True, True):
+        timeline.update(1, 1, time="2026-03-02", segment={"shop": value})
+    assert timeline.metrics(by="shop").select(["shop", "n"]).to_pydict() == {
+        "shop": ["1", "true"],
+        "n": [2, 3],
+    }

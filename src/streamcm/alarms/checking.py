@@ -15,6 +15,7 @@ from streamcm.alarms.verdict import Verdict
 from streamcm.counts.cells import Cells
 from streamcm.errors import InputError
 from streamcm.timeline.development import ENOUGH
+from streamcm.timeline.query import Query
 from streamcm.timeline.settings import segment_names
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
@@ -83,7 +84,7 @@ def check(
     }
     start, end, levels = _baseline(baseline)
     lag = None if max_lag is None else times.duration(max_lag, "max_lag")
-    selection = timeline._select(as_of=as_of, where=where, model=model)
+    selection = timeline.select(Query(as_of=as_of, where=where, model=model))
     settings = selection.settings
     keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]
 

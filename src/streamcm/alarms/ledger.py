@@ -9,10 +9,11 @@ import numpy as np
 
 from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
+from streamcm.counts.schema import HIDDEN
 from streamcm.errors import InputError
 from streamcm.timeline.development import ENOUGH
 from streamcm.timeline.selection import Selection
-from streamcm.timeline.settings import HIDDEN, Settings
+from streamcm.timeline.settings import Settings
 from streamcm.values.codebook import Label
 from streamcm.values.columns import Array
 from streamcm.values.times import DAY

@@ -195,7 +195,7 @@ def ingest(
         lines = [
             _log(target, journal, "predictions and labels" if given["y_true"] else "predictions")
         ]
-        target._remember(template)
+        target.register(template)
         lines += _unmatched(target, None)
     for line in lines:
         output.say(line)

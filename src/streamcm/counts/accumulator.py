@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 import pyarrow as pa
 
 from streamcm.errors import InputError
-lazy from streamcm import sealed
+lazy from streamcm import disk, sealed
 
 
 class Accumulator:
@@ -50,14 +50,14 @@ class Accumulator:
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write a checksummed snapshot, whole or not at all. `streamcm.read_parquet` reads it."""
 
-        sealed.publish(Path(path), self._write, overwrite=True)
+        disk.publish(Path(path), self._write, overwrite=True)
 
     def _write(self, file: IO[bytes]) -> None:
 
         table = self.to_arrow()
         footer = {"kind": type(self).__name__, "settings": self._footer()}
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        sealed.write(file, table.schema, [("counts", columns)], lambda: footer)
+        sealed.write(file, table.schema, [sealed.Content("counts", columns)], lambda: footer)
 
 
 def merge[A: Accumulator](accumulators: Iterable[A]) -> A:

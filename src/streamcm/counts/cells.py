@@ -1,65 +1,26 @@
-"""Sparse counts: a row for each cell that holds anything."""
+"""Sparse counts: a line for each cell that holds anything."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from streamcm.counts import kernel
-from streamcm.counts.kernel import Columns
+from streamcm.counts.schema import KEYS, MEASURES, SUMS
+from streamcm.counts.table import Table
 from streamcm.values.columns import Array
 
-SUMS = ("n", "w", "w2", "amount")
 
+class Cells(Table):
+    """Integer keys, and the sums of the rows that have them. Without `n`, each cell is one row."""
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Cells:
-    """Integer key columns, and the sums `n`, `w`, `w2` and `amount`. Never changed in place.
-
-    Any column may be left out: then `n` is 1, `w` and `w2` are `n`, and the others are 0.
-    """
-
-    columns: Columns
-
-    @staticmethod
-    def concat(parts: Sequence[Cells]) -> Cells:
-        if len(parts) == 1:
-            return parts[0]
-        names = dict.fromkeys(name for part in parts for name in part.columns)
-        return Cells({name: np.concatenate([part[name] for part in parts]) for name in names})
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values()), ()))
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.columns
+    declared = KEYS
 
     def __getitem__(self, name: str) -> Array:
-        if name in self.columns:
-            return self.columns[name]
-        if name in ("w", "w2"):
-            return self["n"]
+        if name in self.columns or name not in SUMS:
+            return super().__getitem__(name)
         if name == "n":
             return np.ones(len(self), np.int64)
-        return np.zeros(len(self), {"amount": np.float64, "window": np.int64}.get(name, np.int8))
-
-    def where(self, rows: Array) -> Cells:
-        if rows.dtype == bool:
-            if rows.all():
-                return self
-            rows = np.flatnonzero(rows)
-        return Cells({name: column.take(rows) for name, column in self.columns.items()})
-
-    def cut(self, start: int, stop: int | None = None) -> Cells:
-        return Cells({name: column[start:stop] for name, column in self.columns.items()})
-
-    def pieces(self, size: int) -> Iterator[Cells]:
-        return (self.cut(start, start + size) for start in range(0, len(self), size))
-
-    def replace(self, changes: Mapping[str, Array | None]) -> Cells:
-        """With columns set or, for None, left out."""
-        columns = {**self.columns, **changes}
-        return Cells({name: column for name, column in columns.items() if column is not None})
+        return self["n"] if MEASURES[name].is_n_if_absent else np.zeros(len(self))
 
     def negated(self) -> Cells:
         return self.replace({name: -self[name] for name in SUMS if name in self or name == "n"})

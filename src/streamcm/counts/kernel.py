@@ -105,17 +105,17 @@ class Index:
         """The keys of some numbers."""
         if self._firsts is not None:
             return {name: key[self._firsts[cells]] for name, key in self._keys.items()}
-        found, cells = {}, cells.astype(_narrowest(self.size), copy=False)
+        keys, cells = {}, cells.astype(_narrowest(self.size), copy=False)
         for name, (low, high) in reversed(self._spans.items()):
             if low == high:
-                found[name] = np.full(len(cells), low, self.dtypes[name])
+                keys[name] = np.full(len(cells), low, self.dtypes[name])
                 continue
             rest = cells // (high - low + 1)
-            found[name] = (cells - rest * (high - low + 1)).astype(self.dtypes[name], copy=False)
+            keys[name] = (cells - rest * (high - low + 1)).astype(self.dtypes[name], copy=False)
             if low:
-                found[name] += low
+                keys[name] += low
             cells = rest
-        return dict(reversed(found.items()))
+        return dict(reversed(keys.items()))
 
 
 def _span(key: Array) -> tuple[int, int]:

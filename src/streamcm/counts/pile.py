@@ -1,12 +1,11 @@
 """Cells that are still to be added up, in memory or in a temporary file."""
 
-import dataclasses
 import functools
 import itertools
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -15,35 +14,39 @@ from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
 from streamcm.values.columns import Array
 
-type Source = Callable[[], Iterable[Cells]]
+type Loader = Callable[[], Iterable[Cells]]
 
 _CHUNK = 1 << 18  # cells that are summed at a time, within the cache
+_NO_WINDOW = -(2**62)
 
 
 class Pile:
-    """Adding a batch costs only the size of the batch.
+    """Adding a batch costs only the size of the batch, as repeated cells are summed late.
 
-    `sources` are cells that stay on disk until they are asked for.
+    With `spills`, cells move to a temporary file as the pile grows, so memory stays bounded.
+    `loaders` give cells that stay in a store until they are asked for.
     """
 
-    def __init__(self, parts: Iterable[Cells] = ()) -> None:
+    def __init__(self, parts: Iterable[Cells] = (), *, spills: bool = False) -> None:
         self.parts: list[Cells] = []
-        self.sources: list[Source] = []
+        self.loaders: list[Loader] = []
         self._size = self._repeats = self._small = 0
-        self._newest = -(2**62)
-        self._is_summed = False
+        self._newest = _NO_WINDOW
+        self._is_summed, self._spills, self._is_in_order = False, spills, True
+        self._file: IO[bytes] | None = None
+        self._spilled: list[_Sorted] = []
         for part in parts:
             self.add(part)
 
     def __bool__(self) -> bool:
-        return bool(self._size or self.sources)
+        return bool(self._size or self.loaders or self._spilled)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pile, ([self.total()],)
 
     def copy(self) -> Pile:
         pile = Pile()
-        pile.__dict__.update(self.__dict__, parts=self.parts.copy(), sources=self.sources.copy())
+        vars(pile).update(vars(self), parts=self.parts.copy(), loaders=self.loaders.copy())
         return pile
 
     def add(self, cells: Cells) -> None:
@@ -62,79 +65,76 @@ class Pile:
         if self._small == 256:
             self.parts[-256:] = [Cells.concat(self.parts[-256:])]
             self._small = 0
-        self._make_room()
+        if self._spills:
+            if self._size > (4 if self._spilled else 12) * _CHUNK or self._repeats > 3 * _CHUNK:
+                self._spill()
+        elif self._repeats > max(8 * _CHUNK, self._size * 3 // 4):
+            self._sum()
 
-    def fence(self) -> None:
-        """Say that the cells to come repeat none of those so far."""
-        self._newest = -(2**62)
-
-    def add_source(self, source: Source) -> None:
-        self.sources.append(source)
+    def add_loader(self, loader: Loader) -> None:
+        self.loaders.append(loader)
         self._is_summed = False
 
-    def _make_room(self) -> None:
-        if self._repeats > max(8 * _CHUNK, self._size * 3 // 4):
-            self._settle()
+    def extend(self, other: Pile, change: Callable[[Cells], Cells]) -> None:
+        """Add the cells of a pile that does not spill, each part through `change`."""
+        for part in other.parts:
+            self.add(change(part))
+        for loader in other.loaders:
+            self.add_loader(functools.partial(_changed, loader, change))
+
+    def chunks(self) -> Iterator[Cells]:
+        """All cells, a bounded number at a time. A cell may come more than once."""
+        if not self._is_in_order:
+            yield from self.sums()
+            return
+        if self._repeats > self._size // 4:
+            self._sum()
+        for run in self._spilled:
+            for start in range(0, run.size, _CHUNK):
+                yield run.read(start, min(start + _CHUNK, run.size))
+        for part in self.parts:
+            yield from part.pieces(4 * _CHUNK)
+        for loader in self.loaders:
+            yield from loader()
+
+    def sums(self) -> Iterable[Cells]:
+        """As `chunks`, but with each cell once and in order, unless there are loaders."""
+        if self._spilled:
+            held = map(_Sorted.of, Cells.regrouped(self.parts, 4 * _CHUNK))
+            return _merged([*self._spilled, *held])
+        if self.loaders:
+            return self.chunks()
+        if not self._is_summed:
+            self._sum()
+            self._is_summed = True
+        return self.parts.copy()
+
+    def whole(self) -> Cells:
+        """All cells at once. A cell may come more than once."""
+        if self.loaders or len(self.parts) != 1 or "n" not in self.parts[0]:
+            self._hold([Cells.concat(list(self.chunks()))])
+            self.loaders = []
+        return Cells.concat(self.parts)
+
+    def total(self) -> Cells:
+        """Each cell once, in sorted order."""
+        if self.loaders:
+            vars(self).update(vars(Pile(self.chunks())))
+        self.sums()
+        return self.whole()
 
     def _hold(self, parts: Iterable[Cells]) -> None:
         self.parts = list(filter(len, parts))
         self._size, self._repeats, self._small = sum(map(len, self.parts)), 0, 0
 
-    def _settle(self) -> None:
+    def _sum(self) -> None:
         if self._size <= 2 * _CHUNK:
             self._hold([Cells.concat(self.parts).summed()])
             return
-        groups = regrouped(self.parts, max(self._size // 32, _CHUNK))
-        self._hold(_summed(list(threads.in_order(_Run.of, groups))))
+        groups = Cells.regrouped(self.parts, max(self._size // 32, _CHUNK))
+        self._hold(_merged(list(threads.in_order(_Sorted.of, groups))))
 
-    def chunks(self) -> Iterator[Cells]:
-        """All cells, a bounded number at a time. A cell may come more than once."""
-        if self._repeats > self._size // 4:
-            self._settle()
-        for part in self.parts:
-            yield from part.pieces(4 * _CHUNK)
-        for source in self.sources:
-            yield from source()
-
-    def sums(self) -> Iterable[Cells]:
-        """As `chunks`, but with each cell once if all are in memory."""
-        return self.chunks() if self.sources else self._summed_parts()
-
-    def _summed_parts(self) -> list[Cells]:
-        if not self._is_summed:
-            summed = Pile(self.chunks()) if self.sources else self
-            summed._settle()
-            self.__dict__.update(summed.__dict__, _is_summed=True)
-        return self.parts.copy()
-
-    def whole(self) -> Cells:
-        """All cells at once. A cell may come more than once."""
-        if self.sources or len(self.parts) != 1 or "n" not in self.parts[0]:
-            self._hold([Cells.concat(list(self.chunks()))])
-            self.sources = []
-        return Cells.concat(self.parts)
-
-    def total(self) -> Cells:
-        """Each cell once, in sorted order."""
-        self._summed_parts()
-        return self.whole()
-
-
-class Spool(Pile):
-    """A pile that moves to a temporary file as it grows. It is read with `chunks` or `sums`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._file: IO[bytes] | None = None
-        self._runs: list[_Run] = []
-        self._is_in_order = True
-
-    def __bool__(self) -> bool:
-        return bool(self._size or self._runs)
-
-    def _make_room(self) -> None:
-        if self._size <= (4 if self._runs else 12) * _CHUNK and self._repeats <= 3 * _CHUNK:
-            return
+    def _spill(self) -> None:
         is_in_order = self._repeats <= self._size // 4
         parts, self.parts = self.parts, []
         if not is_in_order:
@@ -143,71 +143,56 @@ class Spool(Pile):
                 self._hold(parts)
                 return
         self._is_in_order &= is_in_order
-        self._runs += [self._stored(_Run.of(cells)) for cells in regrouped(parts, 4 * _CHUNK)]
-        self._hold([])
-
-    def _stored(self, run: _Run) -> _Run:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        columns, offset = run.read(0, run.size).columns, self._file.seek(0, 2)
-        self._file.writelines(np.ascontiguousarray(column).data for column in columns.values())
-        kinds = {name: column.dtype for name, column in columns.items()}
-        return dataclasses.replace(
-            run, read=functools.partial(_read, self._file, offset, run.size, kinds)
-        )
-
-    def chunks(self) -> Iterator[Cells]:
-        if self._is_in_order:
-            for run in self._runs:
-                for start in range(0, run.size, _CHUNK):
-                    yield run.read(start, min(start + _CHUNK, run.size))
-            yield from super().chunks()
-        else:
-            yield from self.sums()
-
-    def sums(self) -> Iterable[Cells]:
-        """Each cell once."""
-        if not self._runs:
-            return super().sums()
-        return _summed([*self._runs, *map(_Run.of, regrouped(self.parts, 4 * _CHUNK))])
+        for cells in Cells.regrouped(parts, 4 * _CHUNK):
+            self._spilled.append(_Sorted.of(cells).moved_to(self._file))
+        self._hold([])
 
 
-def _read(
-    file: IO[bytes], offset: int, size: int, kinds: dict[str, Any], start: int, stop: int
-) -> Cells:
-    found = {}
-    for name, kind in kinds.items():
-        file.seek(offset + start * kind.itemsize)
-        found[name] = np.frombuffer(file.read((stop - start) * kind.itemsize), kind)
-        offset += size * kind.itemsize
-    return Cells(found)
+def _changed(loader: Loader, change: Callable[[Cells], Cells]) -> Iterator[Cells]:
+    return map(change, loader())
 
 
-@dataclasses.dataclass(frozen=True)
-class _Run:
-    """Cells in the order of their windows."""
+class _Sorted(NamedTuple):
+    """Cells in the order of their windows: one input of the merge."""
 
     windows: Array
     bounds: Array  # where each window starts, and where the last ends
     read: Callable[[int, int], Cells]
 
     @staticmethod
-    def of(cells: Cells) -> _Run:
+    def of(cells: Cells) -> _Sorted:
         window = cells["window"]
         if (window[1:] < window[:-1]).any():
             since = window - window.min()  # numpy sorts 16 bits in linear time
             order = np.argsort(since.astype(np.min_scalar_type(since.max())), kind="stable")
             cells = cells.where(order)
         starts = np.flatnonzero(run_starts(cells["window"]))
-        return _Run(cells["window"][starts], np.append(starts, len(cells)), cells.cut)
+        return _Sorted(cells["window"][starts], np.append(starts, len(cells)), cells.cut)
 
     @property
     def size(self) -> int:
         return int(self.bounds[-1])
 
+    def moved_to(self, file: IO[bytes]) -> _Sorted:
+        places = {}
+        for name, column in self.read(0, self.size).columns.items():
+            places[name] = file.seek(0, 2), column.dtype
+            file.write(np.ascontiguousarray(column).data)
+        return self._replace(read=functools.partial(_read, file, places))
 
-def _summed(runs: Sequence[_Run]) -> Iterator[Cells]:
+
+def _read(file: IO[bytes], places: dict[str, tuple[int, Any]], start: int, stop: int) -> Cells:
+    columns = {}
+    for name, (offset, dtype) in places.items():
+        file.seek(offset + start * dtype.itemsize)
+        columns[name] = np.frombuffer(file.read((stop - start) * dtype.itemsize), dtype)
+    return Cells(columns)
+
+
+def _merged(runs: Sequence[_Sorted]) -> Iterator[Cells]:
     """Each cell once, in order. A few windows at a time are far quicker than one large sort."""
     windows, at = np.unique(np.concatenate([run.windows for run in runs]), return_inverse=True)
     sizes = np.bincount(at, np.concatenate([np.diff(run.bounds) for run in runs]))
@@ -219,16 +204,3 @@ def _summed(runs: Sequence[_Run]) -> Iterator[Cells]:
         for each in zip(*spans, strict=True)
     )
     return threads.in_order(lambda parts: Cells.concat(parts).summed(), ranges)
-
-
-def regrouped(chunks: Iterable[Cells], size: int) -> Iterator[Cells]:
-    """The same cells in chunks of about this size."""
-    held, length = [], 0
-    for part in (part for chunk in chunks for part in chunk.pieces(2 * size)):
-        held.append(part)
-        length += len(part)
-        if length >= size:
-            yield Cells.concat(held)
-            held, length = [], 0
-    if held:
-        yield Cells.concat(held)

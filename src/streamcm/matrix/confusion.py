@@ -107,7 +107,7 @@ class ConfusionMatrix(Readable):
         return cm
 
     @classmethod
-    def _from_grid(cls, grid: Grid, labels: list[Label], pos_label: Label | None) -> Self:
+    def from_grid(cls, grid: Grid, labels: list[Label], pos_label: Label | None) -> Self:
         cm = cls(labels, pos_label)
         cm._tally.add(grid)
         return cm
@@ -249,10 +249,10 @@ class ConfusionMatrix(Readable):
             return hits / (hits + (fn[0] + fn[2] if fn[1] else fn[0]) or math.nan)
         return super().recall(average, label)
 
-    def _one(self, label: Any = None, squared: bool = False) -> Counts:
+    def counts_of(self, label: Any = None, squared: bool = False) -> Counts:
         if self._binary and label is None:
             return Counts(*[cell[0] + cell[3 if squared else 2] for cell in self._binary])
-        return super()._one(label, squared)
+        return super().counts_of(label, squared)
 
     def _grid(self, labels: list[Label]) -> Grid:
         total, codes = self._tally.total(), self._book.codes
@@ -263,8 +263,12 @@ class ConfusionMatrix(Readable):
         at = np.array([codes.get(label, -1) for label in labels], np.intp)
         return total.map(lambda sums: sums.take(at, 0).take(at, 1))
 
+    @property
+    def _implied_positive(self) -> Label | None:
+        return self.pos_label if len(self._book) == 2 else None
+
     def _absorb(self, other: Self) -> None:
-        implied = [cm.pos_label for cm in (self, other) if len(cm._book) == 2]
+        implied = [self._implied_positive, other._implied_positive]
         pos_label = merged_positive(self._pos_label, other._pos_label, implied)
         book = self._book.united(other._book)
         book.checked_positive(pos_label)
@@ -299,7 +303,7 @@ class ConfusionMatrix(Readable):
         return self._book.to_json() | extras
 
     @classmethod
-    def _restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
+    def restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
         cm, book = cls(), LabelBook.from_json(settings, _HINT)
         cm._start(book, settings["pos_label"])
         grid = Grid.zeros((len(book),) * 2)

@@ -27,8 +27,8 @@ def confusion_matrix(
     """
     cm = ConfusionMatrix(labels, unknown="error" if labels is None else "skip")
     cm.update_many(y_true, y_pred, sample_weight)
-    order = sorted(cm._book.values) if labels is None else cm.labels
-    matrix = cm._grid(order).w
+    order = cm.occurring() if labels is None else cm.labels
+    matrix = cm.to_numpy(None if order == cm.labels else order)
     if labels is not None and cm.skipped and not cm.n:
         truths = ConfusionMatrix(labels, unknown="skip")
         truths.update_many(y_true, y_true)

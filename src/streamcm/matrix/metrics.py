@@ -40,7 +40,7 @@ class Readable(PerClass):
     def pos_label(self) -> Label | None:
         return self._book.positive(self._pos_label)
 
-    def _positive(self) -> Label:
+    def positive_label(self) -> Label:
         if self.pos_label is None:
             raise InputError(
                 f"which of the labels {brief(self.labels)} is positive? Give pos_label, "
@@ -59,19 +59,23 @@ class Readable(PerClass):
 
     @property
     def tp(self) -> Any:
-        return self._one().tp
+        return self.counts_of().tp
 
     @property
     def fp(self) -> Any:
-        return self._one().fp
+        return self.counts_of().fp
 
     @property
     def fn(self) -> Any:
-        return self._one().fn
+        return self.counts_of().fn
 
     @property
     def tn(self) -> Any:
-        return self._one().tn
+        return self.counts_of().tn
+
+    def occurring(self) -> list[Label]:
+        """The labels that were declared or have been seen, sorted."""
+        return sorted(self._book.values)
 
     def accuracy(self) -> float:
         return float(formulas.accuracy(self._counts()))
@@ -114,7 +118,7 @@ class Readable(PerClass):
                 return _OVERALL[metric](counts)
             if average != "binary":
                 return formulas.averaged(split, counts, average)
-            at = self.labels.index(self._positive() if label is None else label)
+            at = self.labels.index(self.positive_label() if label is None else label)
             return formulas.share(*split(counts))[..., at]
 
         grid = self._grid(self.labels)

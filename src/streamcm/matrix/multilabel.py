@@ -147,7 +147,7 @@ class MultiLabelConfusionMatrix(PerClass):
         tn, fp, fn, tp = (grid.w2 if squared else grid.w).T
         return Counts(tp, fp, fn, tn)
 
-    def _positive(self) -> Label:
+    def positive_label(self) -> Label:
         raise InputError("a multi-label metric needs a label= or an average=")
 
     def to_numpy(self, labels: Any = None) -> Array:
@@ -159,7 +159,7 @@ class MultiLabelConfusionMatrix(PerClass):
         """One label's 0/1 matrix."""
         row = self._book.codes[as_label(label, "label")]
         grid = self._grid.map(lambda sums: sums[row].reshape(2, 2))
-        return ConfusionMatrix._from_grid(grid, [0, 1], 1)
+        return ConfusionMatrix.from_grid(grid, [0, 1], 1)
 
     def __repr__(self) -> str:
         counts = zip(self.labels, self._ordered(self.labels).w.tolist(), strict=True)
@@ -191,7 +191,7 @@ class MultiLabelConfusionMatrix(PerClass):
         return self._book.to_json() | {"totals": totals}
 
     @classmethod
-    def _restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
+    def restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
         cm = cls()
         cm._book = LabelBook.from_json(settings)
         cm._grid = Grid.zeros((len(cm._book) + 1, 4))

@@ -29,12 +29,12 @@ class PerClass(Accumulator):
         """Σw, or Σw², for each of `labels`."""
         raise NotImplementedError
 
-    def _positive(self) -> Label:
+    def positive_label(self) -> Label:
         raise NotImplementedError
 
-    def _one(self, label: Any = None, squared: bool = False) -> Counts:
+    def counts_of(self, label: Any = None, squared: bool = False) -> Counts:
         labels, counts = self.labels, self._counts(squared)
-        chosen = self._positive() if label is None else as_label(label, "label")
+        chosen = self.positive_label() if label is None else as_label(label, "label")
         if chosen in labels:
             return counts.map(lambda values: values[labels.index(chosen)].item())
         if label is not None or len(labels) > 1:
@@ -44,7 +44,7 @@ class PerClass(Accumulator):
 
     def _metric(self, split: Split, average: Average | None, label: Any) -> Any:
         if average == "binary":
-            return formulas.share(*split(self._one(label)))
+            return formulas.share(*split(self.counts_of(label)))
         if label is not None:
             raise InputError("give label or average, not both")
         if average is None:
@@ -96,7 +96,7 @@ class PerClass(Accumulator):
         if split is None:
             raise InputError(f"metric is {metric!r}; expected f1, {', '.join(PROPORTIONS)}")
         ends = np.array(
-            formulas.interval(split, self._one(label), self._one(label, True), confidence)
+            formulas.interval(split, self.counts_of(label), self.counts_of(label, True), confidence)
         )
         low, high = 2 * ends / (1 + ends) if metric == "f1" else ends  # F1 is 2J / (1 + J)
         return float(low), float(high)

@@ -28,14 +28,14 @@ class Watch:
         self._model, self._random = model, np.random.default_rng(0)
 
     def __call__(self, counts: Timeline) -> None:
-        cells = counts._cells()
-        cells = cells.where(cells["model"] == counts._codebooks["model"].codes.get(self._model, -1))
+        cells = counts.cells()
+        cells = cells.where(cells["model"] == counts.codebooks["model"].codes.get(self._model, -1))
         cells = cells.net(["truth", "pred"])
         truth, pred, n = cells["truth"], cells["pred"], cells["n"] * (cells["truth"] >= 0)
         if self._metric == "accuracy":
             hits, misses = n[truth == pred].sum(), n[truth != pred].sum()
         else:
-            true, alert = truth == counts._settings.positive, pred == counts._settings.positive
+            true, alert = truth == counts.settings.positive, pred == counts.settings.positive
             parts = (true & alert, ~true & alert, true & ~alert, ~true & ~alert)
             hits, misses = PROPORTIONS[self._metric](Counts(*(n[part].sum() for part in parts)))
         # The order within a flush is not kept. Any but a random one would look like drift.

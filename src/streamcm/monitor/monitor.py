@@ -20,14 +20,14 @@ from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.monitor.drift import Watch
 from streamcm.monitor.outbox import Health, Outbox
 from streamcm.store import journal
-from streamcm.store.hashing import as_id
 from streamcm.store.journal import Journal
 from streamcm.store.runs import Log
 from streamcm.store.store import Store
-from streamcm.timeline.intake import ROWS_AT_ONCE, Intake
-from streamcm.timeline.settings import check_room, recoding
+from streamcm.timeline.buffer import ROWS_AT_ONCE, RowBuffer
+from streamcm.timeline.settings import Settings, check_room, recoding
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
+from streamcm.values.ids import as_id
 
 logger = logging.getLogger("streamcm")
 
@@ -36,7 +36,7 @@ LOGGED_ROWS = 5_000_000  # held in memory while neither the store nor a temporar
 _open_monitors: weakref.WeakSet[Monitor] = weakref.WeakSet()
 
 
-class Monitor(Intake):
+class Monitor:
     """Counts in a serving process, safely from any thread, task or forked worker.
 
     The calls that take rows do no I/O, and raise only for bad input. A background thread
@@ -88,26 +88,38 @@ class Monitor(Intake):
             self._template = self.store.template(**given, time_unit=time_unit)
             # One that is given no settings may be there only for labels, and must fix none.
             if given:
-                self.store._remember(self._template)
+                self.store.register(self._template)
         except OSError as error:  # a service has to start even while its monitoring is down
             self._template, problem = Timeline(**given, time_unit=time_unit), error
         self._closed = False
-        self._reset()
+        self.restart()
         if problem:
             self._note_failure(problem)
         pa.array([0])  # pyarrow imports more on first use: not later, under a request or a fork
         _open_monitors.add(self)
 
-    _nanoseconds = staticmethod(clock.time_ns)
+    @property
+    def settings(self) -> Settings:
+        return self._template.settings
 
-    def _reset(self) -> None:
+    @property
+    def threshold(self) -> float | None:
+        return self._template.threshold
+
+    @property
+    def model(self) -> str | None:
+        return self._template.model
+
+    def restart(self) -> None:
         """Start empty, with new locks and a new identity. A forked child does so too."""
         t = self._template
-        self._open(t._settings, t.threshold, t.model, t._time_unit)
-        self._codebooks = t._settings.new_codebooks()
+        self._codebooks = t.settings.new_codebooks()
+        self._buffer = RowBuffer(t.encoder, self._codebooks, clock.time_ns)
+        self._rows = self._buffer.waiting
+        self._logged: list[tuple[str, bytes]] = []
         self._labels: list[tuple[str, int, int]] = []
-        self._counts, self._journal = self._new_counts(), Journal(t._settings, self._codebooks)
-        self._outbox = Outbox(self.store, Journal(t._settings, self._codebooks))
+        self._counts, self._journal = self._new_counts(), Journal(t.settings, self._codebooks)
+        self._outbox = Outbox(self.store, Journal(t.settings, self._codebooks))
         self._counting = threading.Lock()  # over `_counts` and `_journal`; never held during I/O
         self._flushing = threading.RLock()
         self._stop = threading.Event()
@@ -119,11 +131,9 @@ class Monitor(Intake):
         self._room = 1  # so the first row starts the thread
 
     def _new_counts(self) -> Timeline:
-        counts = self._template.empty()
-        counts._codebooks = self._codebooks
-        return counts
+        return Timeline.of(self._template.encoder, self._codebooks)
 
-    def drain(self) -> None:
+    def _make_room(self) -> None:
         if self._closed:
             for waiting in (self._rows, self._logged, self._labels):
                 waiting.clear()
@@ -150,10 +160,10 @@ class Monitor(Intake):
 
     def _count_waiting(self) -> None:
         if rows := _drained(self._rows):
-            self._counts._count(self._unpacked(rows))
+            self._counts.add_rows(self._buffer.unpack(rows))
         if logged := _drained(self._logged):
             ids = pa.array([id for id, _ in logged], pa.string())
-            self._hold(journal.predictions(self._unpacked([row for _, row in logged]), ids))
+            self._hold(journal.predictions(self._buffer.unpack([row for _, row in logged]), ids))
         if labels := _drained(self._labels):
             names, truth, time = zip(*labels, strict=True)
             self._hold(
@@ -168,6 +178,20 @@ class Monitor(Intake):
                 self._lost += len(log.rows)
             else:
                 self._journal.add(log)
+
+    def update(
+        self, y_true: Any, y_pred: Any = None, y_score: Any = None, time: Any = None,
+        segment: Any = None, w: Any = None, amount: Any = None, model: Any = None,
+        label_time: Any = None, observable: Any = True,
+    ) -> None:  # fmt: skip
+        """As `Timeline.update`, with the time defaulting to now."""
+        self._rows.append(
+            self._buffer.pack(
+                y_true, y_pred, y_score, time, segment, w, amount, model, label_time, observable
+            )
+        )
+        if len(self._rows) >= self._room:
+            self._make_room()
 
     def update_many(
         self,
@@ -184,7 +208,7 @@ class Monitor(Intake):
         batch.update_many(y_true, y_pred, y_score, time, *args, **more)
         self._start()
         with self._counting:
-            check_room(self._codebooks, batch._codebooks)
+            check_room(self._codebooks, batch.codebooks)
             self._counts += batch
 
     def log_prediction(
@@ -202,14 +226,23 @@ class Monitor(Intake):
         """Count a prediction whose label will come later, from any process, by `id`."""
         if not (type(id) is str and 0 < len(id) < 256 and id.isascii()):
             id = str(id) if type(id) is int and 0 <= id < 1e30 else as_id(id)
-        self.update(None, y_pred, y_score, time, segment, w, amount, model, None, observable, id)
+        row = self._buffer.pack(
+            None, y_pred, y_score, time, segment, w, amount, model, None, observable
+        )
+        self._logged.append((id, row))
+        if len(self._logged) >= self._room:
+            self._make_room()
 
     def log_predictions(
         self, id: Any, y_pred: Any = None, y_score: Any = None, **more: Any
     ) -> None:
         """A batch of `log_prediction`."""
-        codebooks, labels = self._settings.new_codebooks(), self._settings.labels
-        logs = journal.prediction_batch(self, codebooks, id, y_pred=y_pred, y_score=y_score, **more)
+        codebooks, labels = self.settings.new_codebooks(), self.settings.labels
+        if more.get("time") is None:
+            more["time"] = times.to_datetime(times.now())
+        logs = journal.prediction_batch(
+            self._template.encoder, codebooks, id, y_pred=y_pred, y_score=y_score, **more
+        )
         self._start()
         with self._counting:
             check_room(self._codebooks, codebooks)
@@ -218,14 +251,20 @@ class Monitor(Intake):
 
     def log_label(self, id: Any, y_true: Any, time: Any = None) -> None:
         """Give the truth about an id, as known at `time`. The latest label wins."""
-        when = times.now() if time is None else times.instant(time, "time", self._time_unit)
-        self._labels.append((as_id(id), self._predictions.code(y_true, "y_true"), when))
+        when = (
+            times.now()
+            if time is None
+            else times.instant(time, "time", self._template.encoder.time_unit)
+        )
+        self._labels.append((as_id(id), self._template.encoder.labels.code(y_true, "y_true"), when))
         if len(self._labels) >= self._room:
-            self.drain()
+            self._make_room()
 
     def log_labels(self, id: Any, y_true: Any, time: Any = None) -> None:
         """A batch of `log_label`."""
-        logs = journal.label_batch(self._settings, id, y_true, time, self._time_unit)
+        logs = journal.label_batch(
+            self.settings, id, y_true, time, self._template.encoder.time_unit
+        )
         self._start()
         with self._counting:
             self._hold(logs)
@@ -243,7 +282,7 @@ class Monitor(Intake):
         with self._flushing:
             self._flush_began = clock.monotonic()
             try:
-                fresh = self._new_counts(), Journal(self._settings, self._codebooks)
+                fresh = self._new_counts(), Journal(self.settings, self._codebooks)
                 with self._counting:
                     self._count_waiting()
                     held = self._counts, self._journal
@@ -286,7 +325,7 @@ class Monitor(Intake):
         """
         if not self.flush():
             raise StoreError(f"{self.store.url} cannot be written: {self._last_error}")
-        step = self._settings.step
+        step = self.settings.step
         now = times.now() if as_of is None else times.instant(as_of, "as_of")
         span = (now - times.duration(trailing, "trailing")) // step, -(-now // step)
         timeline = self.store.read(*(times.to_datetime(window * step) for window in span))
@@ -343,7 +382,7 @@ def _close_all() -> None:
 
 def _restart_all() -> None:
     for monitor in _open_monitors:
-        monitor._reset()
+        monitor.restart()
 
 
 if hasattr(os, "register_at_fork"):

@@ -37,9 +37,9 @@ class Outbox:
         self._compactor: threading.Thread | None = None
 
     def add(self, counts: Timeline, journal: Journal) -> None:
-        if counts._decisions and len(self.counts) == 2:
+        if counts.piles()[0] and len(self.counts) == 2:
             self.counts[1] += counts
-        elif counts._decisions:
+        elif counts.piles()[0]:
             self.counts.append(counts)
         for log in journal.held:
             self.journal.add(log)

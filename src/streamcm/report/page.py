@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from streamcm import sealed
+from streamcm import disk
 from streamcm.errors import InputError
 from streamcm.report import pictures, sections, slider, wording
 from streamcm.report.estimates import Estimate
@@ -33,7 +33,7 @@ def write_report(timeline: Timeline, path: str | os.PathLike[str], **options: An
         raise IsADirectoryError(errno.EISDIR, "it is a folder: name a file in it", str(path))
     page = render(timeline, **options).encode()
     path.parent.mkdir(parents=True, exist_ok=True)
-    sealed.publish(path, lambda file: file.writelines([page]), overwrite=True)
+    disk.publish(path, lambda file: file.writelines([page]), overwrite=True)
 
 
 def render(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.plots.chart import belonging
+from streamcm.timeline.query import Query
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import periods, times
 from streamcm.values.times import DAY
@@ -43,7 +44,7 @@ class Scope:
     ) -> None:
         """`asked` has start, end and last. `choices` has as_of, where and model."""
         self.timeline, self.choices, self.zone = timeline, choices, periods.zone(tz)
-        selection = timeline._select(**asked, **choices)
+        selection = timeline.select(Query(**asked, **choices))
         self.settings, step = selection.settings, selection.settings.step
         self.now = selection.now * step
         known = selection.decisions(None, [])

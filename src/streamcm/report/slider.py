@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.counts.cells import SUMS, Cells
+from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import add_up
+from streamcm.counts.schema import HIDDEN, SUMS
 from streamcm.matrix.per_class import to_table
 from streamcm.report import wording
 from streamcm.report.estimates import Range, Row
 from streamcm.report.scope import Scope
 from streamcm.report.sections import Model
 from streamcm.timeline import rollup
-from streamcm.timeline.settings import HIDDEN, Settings
+from streamcm.timeline.query import Query
+from streamcm.timeline.settings import Settings
 from streamcm.values.columns import Array
 from streamcm.values.times import DAY
 
@@ -23,7 +25,7 @@ _TRUTHS = np.arange(HIDDEN, 2)
 
 def sliders(scope: Scope, models: Sequence[Model]) -> dict[str | None, dict[str, Any]]:
     """By model. One that has no scores has no slider."""
-    selection = scope.timeline._select(**scope.period.bounds(), **scope.choices)
+    selection = scope.timeline.select(Query(**scope.period.bounds(), **scope.choices))
     bins = selection.score_bins()
     found = {}
     for model in models:

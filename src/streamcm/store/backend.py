@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Any, Protocol
 
-from streamcm import sealed
+from streamcm import disk
+from streamcm.disk import Blob, Write
 from streamcm.errors import InputError, needs_extra
-from streamcm.sealed import Blob, Write
 
 
 class Backend(Protocol):
@@ -57,12 +57,12 @@ class Folder:
         return sorted(prefix + name for name in names if not name.startswith("."))
 
     def open(self, name: str) -> Blob:
-        return sealed.LocalBlob(self.root / name)
+        return disk.LocalBlob(self.root / name)
 
     def create(self, name: str, fill: Write) -> None:
         path = self.root / name
         _make_folder(path.parent)
-        sealed.publish(path, fill, overwrite=False)
+        disk.publish(path, fill, overwrite=False)
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows keeps open files
@@ -82,4 +82,4 @@ def _make_folder(path: Path) -> None:
         if path.is_file():
             raise NotADirectoryError(f"{path} is a file, but a store is a folder")
         path.mkdir(exist_ok=True)
-        sealed.sync_folder(path.parent)
+        disk.sync_folder(path.parent)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from streamcm.counts.cells import Cells
-from streamcm.counts.pile import Spool
-from streamcm.sealed import Json, Write
+from streamcm.counts.pile import Pile
+from streamcm.disk import Write
+from streamcm.sealed import Json
 from streamcm.store.view import newest
 from streamcm.timeline import tables
 from streamcm.timeline.settings import Settings, recoding
@@ -21,13 +22,11 @@ class Batch:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.codebooks = settings.new_codebooks()
-        self.decisions, self.scores = Spool(), Spool()
+        self.decisions, self.scores = Pile(spills=True), Pile(spills=True)
         self.thresholds: Json = {}
         self.parts = 0
 
     def new_part(self) -> int:
-        self.decisions.fence()
-        self.scores.fence()
         self.parts += 1
         return self.parts
 
@@ -41,14 +40,15 @@ class Batch:
                 pile.add(cells.replace(owner))
 
     def recoder(self, timeline: Timeline) -> Callable[[Cells], Cells]:
-        timeline.drain()
         return recoding(
-            timeline._settings.labels, timeline._codebooks, self.settings.labels, self.codebooks
+            timeline.settings.labels, timeline.codebooks, self.settings.labels, self.codebooks
         )
 
     def add_timeline(self, part: int, timeline: Timeline) -> None:
         recode = self.recoder(timeline)
-        self.add(part, *(map(recode, p.chunks()) for p in (timeline._decisions, timeline._scores)))
+        self.add(
+            part, *(map(recode, p.chunks()) for p in (timeline.piles()[0], timeline.piles()[1]))
+        )
         self.thresholds = newest([self.thresholds, thresholds(timeline)])
 
     def writer(self, keys: dict[int, str], entries: dict[str, Json]) -> Write:
@@ -67,8 +67,10 @@ class Batch:
             file,
             self.settings,
             codebooks,
-            keyed(self.decisions.sums()),
-            keyed(self.scores.chunks()),
+            {
+                tables.DECISIONS: keyed(self.decisions.sums()),
+                tables.SCORES: keyed(self.scores.chunks()),
+            },
             footer,
         )
 
@@ -80,7 +82,7 @@ def thresholds(timeline: Timeline) -> Json:
     """
     now = times.now()
     if timeline.models:
-        newest = tables.latest(timeline._cells(), timeline._settings.step) or now
+        newest = tables.latest(timeline.cells(), timeline.settings.step) or now
         return {model or "": [[newest, now], timeline.threshold] for model in timeline.models}
     if timeline.threshold is None and timeline.model is None:
         return {}

@@ -14,9 +14,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from streamcm import sealed
+from streamcm import disk, sealed
 from streamcm.counts.cells import Cells
-from streamcm.counts.pile import Spool
+from streamcm.counts.pile import Pile
 from streamcm.store import runs
 from streamcm.store.backend import Backend, Folder
 from streamcm.store.join import Logs
@@ -109,7 +109,7 @@ def _to_rewrite(sizes: Mapping[str, int], largest: int | None) -> list[str]:
         return names
     total = count = 0
     for index, name in enumerate(names):
-        if sizes[name] <= min(max(sealed.SMALL, 2 * total), largest):
+        if sizes[name] <= min(max(disk.SMALL, 2 * total), largest):
             count = index + 1
         total += sizes[name]
     return names[:count]
@@ -119,7 +119,7 @@ class _Compaction:
     def __init__(self, view: View, largest: int | None, prune: int | None) -> None:
         self.view, self.largest, self.prune = view, largest, prune
         self.codebooks = view.settings.new_codebooks() | {"owner": TextBook()}
-        self.decisions, self.scores = Spool(), Spool()
+        self.decisions, self.scores = Pile(spills=True), Pile(spills=True)
         self.head = dataclasses.replace(view.head)
         self.number = f"{view.generation + 1:010d}"
 
@@ -147,10 +147,10 @@ class _Compaction:
             "thresholds": view.thresholds,
             "head": dataclasses.asdict(head),
         }
-        sums = self.decisions.sums(), self.scores.sums()
+        sums = {tables.DECISIONS: self.decisions.sums(), tables.SCORES: self.scores.sums()}
         view.backend.create(
             f"{COMPACTED}/{self.number}.parquet",
-            lambda file: tables.write(file, view.settings, self.codebooks, *sums, footer),
+            lambda file: tables.write(file, view.settings, self.codebooks, sums, footer),
         )
 
     def _add(self, cells: tuple[Cells, Cells], owner: str | None) -> None:

@@ -13,8 +13,10 @@ import numpy as np
 
 from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import Index
+from streamcm.counts.rows import Rows
+from streamcm.counts.schema import HIDDEN, MEASURES, SILENT
 from streamcm.store.hashing import mixed
-from streamcm.timeline.settings import HIDDEN, SILENT, Codebooks, Settings
+from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values.columns import Array
 
 _MIXER = 0xD6E8FEB86659FD93
@@ -37,7 +39,7 @@ class Digest:
 
     def __init__(self, settings: Settings, codebooks: Codebooks) -> None:
         self._settings, self._codebooks = settings, codebooks
-        self._rows, self._sums = 0, dict.fromkeys(("w", "w2", "amount"), 0.0)
+        self._rows, self._sums = 0, dict.fromkeys(MEASURES, 0.0)
 
     def add(self, cells: Cells, section: int = 0) -> None:
         for piece in cells.pieces(1 << 18):
@@ -55,7 +57,7 @@ class Digest:
         return [f"{self._rows % 2**64:016x}", *self._sums.values()]
 
 
-def _coded(cells: Cells, settings: Settings, codebooks: Codebooks) -> Array:
+def _coded(cells: Cells | Rows, settings: Settings, codebooks: Codebooks) -> Array:
     """A number for the labels, the model and the segments of each row, whatever their codes."""
     labels = [*settings.labels, HIDDEN, SILENT]
     known = {name: book.values.copy() for name, book in codebooks.items() if name != "owner"}
@@ -80,7 +82,7 @@ def digest(
     return total.value
 
 
-def row_hashes(rows: Cells, settings: Settings, codebooks: Codebooks) -> int:
+def row_hashes(rows: Rows, settings: Settings, codebooks: Codebooks) -> int:
     """The sum of a hash of each whole row, with its exact time, `score` and so on."""
     key = _coded(rows, settings, codebooks)
     for name in ("time", "label_time", "score", "amount", "w", "hidden"):

@@ -1,50 +1,13 @@
-"""Ids as text, and the 128-bit hash by which the logs are sorted and joined."""
-
-import contextlib
-from typing import Any
+"""The 128-bit hash by which the logs of ids are sorted and joined."""
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm import limits
-from streamcm.errors import RowError
-from streamcm.values.codebook import as_text
-from streamcm.values.columns import Array, Column
+from streamcm.values.columns import Array
 
 # Part of the file format: with other constants, no label would find its stored prediction.
 _LANES = ((0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9), (0xC2B2AE3D27D4EB4F, 0x94D049BB133111EB))
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-
-
-def as_id(value: Any) -> str:
-    """7 is "7"."""
-    text = as_text(value, "id")
-    if not text:
-        raise RowError("id", None, value, "but each logged row needs an id")
-    return text
-
-
-def as_ids(block: Column) -> pa.Array:
-    with contextlib.suppress(pa.ArrowException, UnicodeError, OverflowError):
-        ids = block if isinstance(block, pa.Array) else pa.array(block)
-        if pa.types.is_dictionary(ids.type):
-            ids = ids.dictionary_decode()
-        if pa.types.is_integer(ids.type) or "string" in str(ids.type):
-            ids = ids.cast(pa.string())
-            lengths = np.diff(_offsets(ids))
-            if not ids.null_count and lengths.min() > 0 and lengths.max() <= limits.TEXT_BYTES:
-                return ids
-    found = []
-    for row, value in enumerate(block.to_pylist() if isinstance(block, pa.Array) else block):
-        try:
-            found.append(as_id(value))
-        except RowError as error:
-            raise RowError("id", row, error.value, error.reason) from None
-    return pa.array(found, pa.string())
-
-
-def _offsets(ids: pa.Array) -> Array:
-    return np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, 4 * ids.offset)
 
 
 def mixed(values: Array, multiplier: int) -> Array:
@@ -57,7 +20,9 @@ def mixed(values: Array, multiplier: int) -> Array:
 
 def hashed(ids: pa.Array) -> dict[str, Array]:
     """The columns `h1` and `h2`. Each mixes the length and then the bytes, eight at a time."""
-    offsets = _offsets(ids).astype(np.int64)
+    offsets = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, 4 * ids.offset).astype(
+        np.int64
+    )
     data = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
     data[:-8] = np.frombuffer(ids.buffers()[2], np.uint8, len(data) - 8, offsets[0])
     words: Array = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))

@@ -6,10 +6,10 @@ import numpy as np
 
 from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
+from streamcm.counts.rows import Rows, decisions_and_scores
 from streamcm.store import runs
 from streamcm.store.runs import LABEL, Log, Run
 from streamcm.store.view import View
-from streamcm.timeline import events
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values.columns import Array
 
@@ -17,7 +17,7 @@ from streamcm.values.columns import Array
 class Join:
     """Rows of the logs, sorted by id, and which of them count."""
 
-    def __init__(self, rows: Cells, settings: Settings, codebooks: Codebooks) -> None:
+    def __init__(self, rows: Rows, settings: Settings, codebooks: Codebooks) -> None:
         self.rows, self._settings = rows, settings
         h1, is_label = rows["h1"], rows["pred"] == LABEL
         order = np.arange(len(h1)) if (h1[1:] >= h1[:-1]).all() else np.argsort(h1, kind="stable")
@@ -59,7 +59,7 @@ class Join:
         """The decision cells and the score cells of these rows."""
         step, rows = self._settings.step, self.rows
         made = rows.replace({"h1": None, "h2": None}).where(self.predictions)
-        yield events.counted(events.predicted(made, step))
+        yield decisions_and_scores(made.predicted(step))
 
         ids = self.id[self.predictions]
         first, stop = (
@@ -72,7 +72,7 @@ class Join:
             made, truth = made.where(first[label] + nth), rows["truth"][self.labels]
             was = np.where(run_starts(self.id[self.labels])[label], made["truth"], truth[label - 1])
             time = rows["time"][self.labels[label]]
-            yield events.counted(events.relabelled(made, was, truth[label], time, step))
+            yield decisions_and_scores(made.relabelled(was, truth[label], time, step))
 
 
 class Logs:
@@ -99,8 +99,8 @@ class Logs:
         marks = [self._view.head.heard, *(run.file.footer["latest"] for run in self.new.values())]
         return max((mark for mark in marks if mark is not None), default=None)
 
-    def join(self, *parts: Cells) -> Join:
-        return Join(Cells.concat(parts), self._settings, self._codebooks)
+    def join(self, *parts: Rows) -> Join:
+        return Join(Rows.concat(parts), self._settings, self._codebooks)
 
     def changes(self) -> Iterator[tuple[Cells, Cells]]:
         """What the new logs add to the joined cells: for the ids they touch, after minus before."""
@@ -121,7 +121,7 @@ class Logs:
             yield Cells.concat(decisions).summed(), Cells.concat(scores).summed()
 
     @staticmethod
-    def beside(logs: Iterable[Log], others: Sequence[Run]) -> Iterator[tuple[Log, Cells]]:
+    def beside(logs: Iterable[Log], others: Sequence[Run]) -> Iterator[tuple[Log, Rows]]:
         return ((log, runs.history(log, others)) for log in logs)
 
     def would_gain(self, logs: Iterable[Log]) -> bool:

@@ -11,28 +11,31 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counts import kernel
-from streamcm.counts.cells import Cells
-from streamcm.sealed import LocalBlob, Sealed
+from streamcm.counts.rows import Rows
+from streamcm.counts.schema import HIDDEN, NO_SCORE, SILENT
+from streamcm.disk import LocalBlob
+from streamcm.sealed import Sealed
 from streamcm.store import runs
-from streamcm.store.hashing import as_ids, hashed
+from streamcm.store.hashing import hashed
 from streamcm.store.runs import LABEL, Log, Run
-from streamcm.timeline.events import NO_SCORE
-from streamcm.timeline.intake import Intake
-from streamcm.timeline.settings import HIDDEN, SILENT, Codebooks, Settings
+from streamcm.timeline.encoder import Encoder
+from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import columns, times
 from streamcm.values.codebook import LabelBook
 from streamcm.values.columns import Array, as_column, cut
+from streamcm.values.ids import as_ids
 
 _IN_MEMORY = 1_000_000  # rows
 
 
-def predictions(rows: Cells, ids: pa.Array) -> list[Log]:
+def predictions(rows: Rows, ids: pa.Array) -> list[Log]:
     """From the coded rows of an Intake. A row that has its truth is a label too."""
     truth, label_time = rows["truth"], rows["label_time"] if "label_time" in rows else rows["time"]
     changes: dict[str, Array | None] = {
         "truth": np.where(rows["hidden"], HIDDEN, SILENT).astype(np.int16),
         "bin": rows["bin"] if "bin" in rows else np.full(len(rows), NO_SCORE, np.int32),
         "hidden": None,
+        "score": None,
         "label_time": None,
     }
     logs = [Log(rows.replace(changes | hashed(ids)), ids)]
@@ -48,19 +51,19 @@ def labels(ids: pa.Array, truth: Array, time: Array) -> Log:
         "bin": np.full(len(ids), NO_SCORE, np.int32),
     }
     return Log(
-        Cells({**hashed(ids), "time": time.copy(), "truth": truth.astype(np.int16), **fixed}), ids
+        Rows({**hashed(ids), "time": time.copy(), "truth": truth.astype(np.int16), **fixed}), ids
     )
 
 
-def prediction_batch(intake: Intake, codebooks: Codebooks, id: Any, **batch: Any) -> list[Log]:
+def prediction_batch(encoder: Encoder, codebooks: Codebooks, id: Any, **batch: Any) -> list[Log]:
     """Check and code a batch of `Monitor.log_predictions`."""
     ids = as_column(id, "id")
-    size, encode = intake._encoder(codebooks, **batch)
+    size, encode = encoder.batch(codebooks, **batch)
     columns.common_length({"id": ids, "the predictions": range(size)})
 
     def block(start: int, stop: int) -> list[Log]:
         # Copies, as the caller may reuse its arrays before they are written.
-        rows = Cells({k: _narrow(k, v) for k, v in encode(start, stop).columns.items()})
+        rows = Rows({k: _narrow(k, v) for k, v in encode(start, stop).columns.items()})
         return predictions(rows, pa.concat_arrays([as_ids(cut(ids, start, stop))]))
 
     found: list[Log] = []

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from streamcm.counts.cells import Cells
+from streamcm.disk import LocalBlob
 from streamcm.errors import InputError
-from streamcm.sealed import Json, LocalBlob, Sealed
+from streamcm.sealed import Json, Sealed
 from streamcm.store import identity
 from streamcm.store.batch import Batch
 from streamcm.store.digest import digest, fingerprint, same
@@ -71,11 +72,11 @@ class _Merger:
         file = Sealed(LocalBlob(path))
         if "defaults" not in file.footer:
             raise InputError(f"{path} is not a Timeline's snapshot, and a store holds nothing else")
-        timeline = Timeline._read(file)
-        batch, step = self._batch(timeline._settings, path), timeline._settings.step
+        timeline = Timeline.from_snapshot(file)
+        batch, step = self._batch(timeline.settings, path), timeline.settings.step
         batch.add_timeline(part := batch.new_part(), timeline)
-        cells = timeline._decisions.chunks(), timeline._scores.chunks()
-        counts = digest(cells, timeline._settings, timeline._codebooks)
+        cells = timeline.piles()[0].chunks(), timeline.piles()[1].chunks()
+        counts = digest(cells, timeline.settings, timeline.codebooks)
         first, last = file.footer["windows"] or (0, 0)
         # Two shards may well have equal counts, so counts alone do not make a file a repeat.
         # Its id does, in a copy, and so do equal counts at the same path, from a shard run again.

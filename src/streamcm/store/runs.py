@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm import sealed
-from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
+from streamcm.counts.rows import Rows
 from streamcm.sealed import Json, Sealed
 from streamcm.timeline.settings import Codebooks, Settings, recoding
 from streamcm.values import times
@@ -34,7 +34,7 @@ _INDEX = np.dtype([("first", "<i8"), ("crc", "<u4")])
 class Log(NamedTuple):
     """Rows, and their ids if those were asked for."""
 
-    rows: Cells
+    rows: Rows
     ids: pa.Array | None = None
 
     def take(self, rows: Array) -> Log:
@@ -49,7 +49,7 @@ class Log(NamedTuple):
     @staticmethod
     def concat(logs: Sequence[Log]) -> Log:
         ids = [log.ids for log in logs if log.ids is not None]
-        return Log(Cells.concat([log.rows for log in logs]), pa.concat_arrays(ids) if ids else None)
+        return Log(Rows.concat([log.rows for log in logs]), pa.concat_arrays(ids) if ids else None)
 
 
 def write(
@@ -68,7 +68,7 @@ def write(
         [("id", pa.string(), False), ("is_label", pa.bool_(), False), ("record", binary, False)]
     )
 
-    def group(log: Log) -> tuple[str, dict[str, pa.Array]]:
+    def group(log: Log) -> sealed.Content:
         nonlocal heard
         records, time = np.empty(len(log.rows), record), log.rows["time"]
         for name, _ in fields:
@@ -80,9 +80,11 @@ def write(
         index.extend(blocks.tobytes())
         heard = int(time.max(where=time <= clock, initial=heard))
         packed = pa.Array.from_buffers(binary, len(records), [None, pa.py_buffer(data)])
-        return "log", {"id": log.ids, "is_label": log.rows["pred"] == LABEL, "record": packed}
+        return sealed.Content(
+            "log", {"id": log.ids, "is_label": log.rows["pred"] == LABEL, "record": packed}
+        )
 
-    def groups() -> Iterator[tuple[str, dict[str, pa.Array]]]:
+    def groups() -> Iterator[sealed.Content]:
         rest: list[Log] = []
         for log in logs:
             log = Log.concat([*rest, log])
@@ -122,7 +124,7 @@ class Run:
         self._recode = recoding(tuple(file.footer["labels"]), own, settings.labels, codebooks)
 
     def _log(self, records: Array, ids: pa.Array | None = None) -> Log:
-        log = Log(self._recode(Cells({name: records[name] for name in self.names})), ids)
+        log = Log(self._recode(Rows({name: records[name] for name in self.names})), ids)
         if self._floor is None:
             return log
         return log.take(
@@ -144,7 +146,7 @@ class Run:
         blocks = np.frombuffer(base64.b64decode(self.file.footer["index"]), _INDEX)
         return blocks["first"].copy(), blocks["crc"].copy()
 
-    def find(self, hashes: Array) -> Iterator[Cells]:
+    def find(self, hashes: Array) -> Iterator[Rows]:
         """The rows whose `h1` is among some sorted, distinct hashes."""
         firsts, crcs = self._index
         low = np.maximum(np.searchsorted(firsts, hashes) - 1, 0)
@@ -203,8 +205,8 @@ def _cursor(logs: Iterator[Log]) -> Callable[[int], Iterator[Log]]:
     return up_to
 
 
-def history(log: Log, runs: Sequence[Run]) -> Cells:
+def history(log: Log, runs: Sequence[Run]) -> Rows:
     """What other runs hold on the ids of a sorted log."""
     hashes = log.rows["h1"][run_starts(log.rows["h1"])]
     found = [rows for run in runs for rows in run.find(hashes) if len(rows)]
-    return Cells.concat(found or [log.cut(0, 0).rows])
+    return Rows.concat(found or [log.cut(0, 0).rows])

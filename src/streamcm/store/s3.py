@@ -4,7 +4,7 @@ import contextlib
 import io
 from typing import Any
 
-from streamcm.sealed import Blob, Write
+from streamcm.disk import Blob, Write
 from streamcm.store.s3_client import Client
 
 

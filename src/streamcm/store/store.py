@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamcm import sealed
+from streamcm import disk, sealed
 from streamcm.errors import InputError, StoreError
 from streamcm.sealed import Json
 from streamcm.store import compaction, identity, runs, totals
@@ -23,6 +23,8 @@ from streamcm.store.join import Logs
 from streamcm.store.journal import Journal
 from streamcm.store.view import COUNTS, IDS, OURS, View, consistently, files_in
 from streamcm.timeline import tables
+from streamcm.timeline.encoder import Encoder
+from streamcm.timeline.query import Query
 from streamcm.timeline.settings import Settings
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
@@ -67,7 +69,7 @@ class Store:
         given = {name: value for name, value in given.items() if value is not None}
         view = consistently(self._backend, lambda view: view)
         if view.identity is None:
-            return Timeline._of(Settings.of(**given), threshold, model, unit)
+            return Timeline.of(Encoder(Settings.of(**given), threshold, model, unit))
         settings = Settings.of(**view.settings.to_json() | given)
         identity.check_fit(view.settings, settings, self._backend.url)
         known = view.thresholds
@@ -75,7 +77,7 @@ class Store:
             model = next(iter(known)) or None
         if threshold is None:
             _, threshold = known.get(str(model or ""), (None, None))
-        return Timeline._of(view.settings, threshold, model, unit)
+        return Timeline.of(Encoder(view.settings, threshold, model, unit))
 
     def _settle(self, settings: Settings) -> None:
         """Make the store if it is new. Refuse counts that do not fit it."""
@@ -88,9 +90,9 @@ class Store:
             found = identity.create(self._backend, settings)
         identity.check_fit(found.settings, settings, self._backend.url)
 
-    def _remember(self, template: Timeline) -> None:
+    def register(self, template: Timeline) -> None:
         """Make the store, and note a model or a threshold that is new to it."""
-        self._settle(template._settings)
+        self._settle(template.settings)
         known = consistently(self._backend, lambda view: view.thresholds)
         for model, (_, threshold) in thresholds(template).items():
             if model not in known or known[model][1] != threshold:
@@ -114,7 +116,7 @@ class Store:
             return True
         if not isinstance(key, str) or not key or key.startswith(OURS):
             raise InputError(f"key is {key!r}; expected text that does not start with {OURS!r}")
-        batch = Batch(timeline._settings)
+        batch = Batch(timeline.settings)
         part = batch.new_part()
         batch.add_timeline(part, timeline)
         content = digest(
@@ -148,16 +150,18 @@ class Store:
     def _append(self, timeline: Timeline, stream: str, number: int) -> None:
         if not isinstance(number, int) or number < 0:
             raise InputError(f"number is {number!r}; expected a whole number from 0 up")
-        timeline.drain()
-        self._settle(timeline._settings)
+        self._settle(timeline.settings)
         writer, used = fingerprint(stream)[:20], thresholds(timeline)
         footer = {"entries": {}, "streams": {writer: [[number, number]]}, "thresholds": used}
-        cells = timeline._decisions.sums(), timeline._scores.chunks()
+        cells = {
+            tables.DECISIONS: timeline.piles()[0].sums(),
+            tables.SCORES: timeline.piles()[1].chunks(),
+        }
         with contextlib.suppress(FileExistsError):
             self._backend.create(
                 f"{COUNTS}/s-{writer}-{number}.parquet",
                 lambda file: tables.write(
-                    file, timeline._settings, timeline._codebooks, *cells, footer
+                    file, timeline.settings, timeline.codebooks, cells, footer
                 ),
             )
 
@@ -251,7 +255,7 @@ class Store:
 
         Returns the number of logged rows that are gone.
         """
-        selection = self.read()._select()
+        selection = self.read().select(Query())
         settings = selection.settings
         limits = [] if before is None else [settings.boundary(before, "before")]
         if settings.matures is not None:
@@ -297,7 +301,7 @@ class Store:
         """Write the totals as one tidy Parquet file: the table of `Timeline.to_arrow`."""
         table = self.read().to_arrow()
         write = functools.partial(pq.write_table, table, write_page_checksum=True)
-        sealed.publish(Path(path), write, overwrite=True)
+        disk.publish(Path(path), write, overwrite=True)
 
     def merge(
         self, *sources: Any, replace: bool = False, append: bool = False, skip_damaged: bool = False

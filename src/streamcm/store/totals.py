@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counts.cells import Cells
-from streamcm.counts.pile import Spool
+from streamcm.counts.pile import Pile
+from streamcm.counts.rows import Rows
 from streamcm.errors import StoreError
 from streamcm.store import runs
 from streamcm.store.join import Logs
 from streamcm.store.view import View
 from streamcm.timeline import tables
+from streamcm.timeline.encoder import Encoder
 from streamcm.timeline.settings import Settings
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
@@ -25,8 +27,9 @@ def totals(view: View, start: Any, end: Any) -> Timeline:
     first = -(2**62) if start is None else settings.boundary(start, "start")
     stop = 2**62 if end is None else settings.boundary(end, "end")
     used = {threshold for _, threshold in view.thresholds.values()} - {None}
-    timeline = Timeline._of(settings, used.pop() if len(used) == 1 else None)
-    codebooks = timeline._codebooks | {"owner": TextBook()}
+    timeline = Timeline.of(Encoder(settings, used.pop() if len(used) == 1 else None))
+    events: list[int | None] = []
+    codebooks = timeline.codebooks | {"owner": TextBook()}
 
     def ranged(cells: Cells) -> Cells:
         if start is None and end is None:
@@ -42,25 +45,27 @@ def totals(view: View, start: Any, end: Any) -> Timeline:
             ) from None
 
     for file in sorted(view.files.values(), key=lambda file: file.footer["windows"] or []):
-        timeline._hear(file.footer["latest"])
+        events.append(file.footer["latest"])
         windows = file.footer["windows"]
         if windows and windows[0] < stop and windows[1] >= first:
             read = view.reader(file, codebooks, owners=False)
             for cells in read(tables.DECISIONS):
-                timeline._decisions.add(ranged(cells))
+                timeline.piles()[0].add(ranged(cells))
             if any(group.section == tables.SCORES for group in file.groups):
-                timeline._scores.add_source(functools.partial(scores, read))
-    timeline._hear(view.head.heard)
+                timeline.piles()[1].add_loader(functools.partial(scores, read))
+    events.append(view.head.heard)
     timeline.unmatched_labels = view.head.unmatched
     if view.new_logs:
-        logs, joined = Logs(view, settings, codebooks), Spool()
+        logs, joined = Logs(view, settings, codebooks), Pile(spills=True)
         for decisions, score_cells in logs.changes():
-            timeline._decisions.add(ranged(decisions))
+            timeline.piles()[0].add(ranged(decisions))
             joined.add(ranged(score_cells))
         if joined:
-            timeline._scores.add_source(joined.chunks)
-        timeline._hear(logs.heard)
+            timeline.piles()[1].add_loader(joined.chunks)
+        events.append(logs.heard)
         timeline.unmatched_labels = logs.unmatched
+    timeline.latest_event = max((time for time in events if time is not None), default=None)
+    timeline.has_ids = bool(view.logs)
     return timeline
 
 
@@ -71,7 +76,7 @@ def unmatched(
     settings: Settings,
     limit: int | None,
 ) -> pa.Table:
-    found = [runs.Log(Cells({}), pa.array([], pa.string()))]
+    found = [runs.Log(Rows({}), pa.array([], pa.string()))]
     for log, known in logs.beside(parts, others):
         rows = logs.join(known, log.rows).unmatched() - len(known)
         found.append(log.take(rows[rows >= 0]))

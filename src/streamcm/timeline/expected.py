@@ -10,9 +10,10 @@ from streamcm.counts import formulas, kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.formulas import ratio, share
 from streamcm.counts.kernel import Columns, add_up
+from streamcm.counts.schema import HIDDEN, SILENT
 from streamcm.timeline.development import ENOUGH, Development
 from streamcm.timeline.selection import Selection
-from streamcm.timeline.settings import HIDDEN, SILENT, Settings
+from streamcm.timeline.settings import Settings
 from streamcm.values.columns import Array
 from streamcm.values.times import DAY
 

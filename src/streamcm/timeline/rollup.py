@@ -9,11 +9,12 @@ from streamcm.counts import formulas, kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.formulas import Counts
 from streamcm.counts.kernel import Columns, add_up
+from streamcm.counts.schema import MEASURES, SEGMENT, SILENT
 from streamcm.errors import InputError
 from streamcm.matrix.per_class import class_columns, to_table
 from streamcm.timeline import expected
 from streamcm.timeline.selection import Selection
-from streamcm.timeline.settings import SILENT, Settings, segment_names
+from streamcm.timeline.settings import Settings, column_name, segment_names
 from streamcm.values import periods, times
 from streamcm.values.codebook import label_array
 from streamcm.values.columns import Array
@@ -31,7 +32,7 @@ def metrics(
     settings, codebooks = selection.settings, selection.codebooks
     keys = ["model", *map(selection.key, segment_names(by))]
     known = selection.decisions(threshold, keys)
-    is_late = settings.matures is not None or "lag" in selection._decisions
+    is_late = selection.has_late_labels
     # A rolling sum looks back past the start.
     start = selection.start if rolling is None else None
     cells = selection.young(selection.in_range(known, start))
@@ -61,7 +62,7 @@ def metrics(
     columns: dict[str, Any] = {
         "window_start": times.to_arrow(spans.start[rows["period"]], _zone_name(tz)),
         "window_end": times.to_arrow(end, _zone_name(tz)),
-        **{k.removeprefix("by:"): codebooks[k].decode(codes[k]).cast(pa.string()) for k in keys},
+        **{k: codebooks[k].decode(codes[k]).cast(pa.string()) for k in keys},
     }
     if selection.end is not None:
         end = np.minimum(end, selection.end * settings.step)
@@ -77,15 +78,24 @@ def metrics(
         late["reached_age"] = end + selection.age * times.DAY <= selection.reached
 
     if len(settings.labels) == 2:
-        return to_table(columns | figures(sums, confidence) | late)
+        return _table(columns | figures(sums, confidence) | late)
     classes = len(settings.labels)
     each = np.repeat(np.arange(len(end)), classes)
     flat = {k: v.ravel() if v.ndim == 2 else v[each] for k, v in sums.items()}
     columns = {name: column.take(each) for name, column in columns.items()}
     columns["label"] = label_array(settings.labels).take(np.tile(np.arange(classes), len(end)))
-    return to_table(
-        columns | figures(flat, confidence) | {k: v.take(each) for k, v in late.items()}
-    )
+    return _table(columns | figures(flat, confidence) | {k: v.take(each) for k, v in late.items()})
+
+
+def _table(columns: dict[str, Any]) -> pa.Table:
+    """With each segment's key as its name, unless a result column has that."""
+    named: dict[str, Any] = {}
+    for key, values in columns.items():
+        is_segment = key.startswith(SEGMENT)
+        named[column_name(key.removeprefix(SEGMENT), [*columns, *named]) if is_segment else key] = (
+            values
+        )
+    return to_table(named)
 
 
 def _zone_name(tz: Any) -> str:
@@ -94,7 +104,7 @@ def _zone_name(tz: Any) -> str:
 
 def sums_by_row(cells: Cells, size: int, settings: Settings) -> Columns:
     """All that a row of the table is computed from. With many classes, each has a column."""
-    has = {name for name in ("w", "amount") if name in cells}
+    measures = [name for name in MEASURES if name in cells or name == "w"]
     cells = cells.net(["row", "truth", "pred"])
     row, truth, pred = cells["row"].astype(np.intp), cells["truth"], cells["pred"]
     presumed = (truth == SILENT) & (settings.presume is not None)
@@ -117,7 +127,7 @@ def sums_by_row(cells: Cells, size: int, settings: Settings) -> Columns:
 
     sums["alerts"] = by_class(cells["w"], pred)
     right, wrong = truth == pred, (truth >= 0) & (truth != pred)
-    for name in ("w", *(("w2",) if "w" in has else ()), *(has & {"amount"})):
+    for name in measures:
         values = cells[name]
         tp, fp, fn = (
             by_class(values * is_, label)

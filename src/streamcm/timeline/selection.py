@@ -1,8 +1,8 @@
 """The part of a Timeline that a question is about."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -11,33 +11,37 @@ from streamcm.counts.cells import Cells
 from streamcm.counts.pile import Pile
 from streamcm.errors import InputError
 from streamcm.timeline import tables
+from streamcm.timeline.query import Query
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import times
 from streamcm.values.codebook import as_text, brief
+
+
+class Counted(Protocol):
+    """What a Selection needs of a Timeline."""
+
+    codebooks: Codebooks
+    has_ids: bool
+    latest_event: int | None
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def cells(self) -> Cells: ...
+
+    def piles(self) -> tuple[Pile, Pile]: ...
 
 
 class Selection:
     """`as_of`, `where` and `model` decide what is known. The range and `age` decide what is shown,
     so that what lies outside them can still teach how late labels come."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        codebooks: Codebooks,
-        decisions: Cells,
-        scores: Pile,
-        heard: int | None,
-        *,
-        as_of: Any = None,
-        age: Any = None,
-        start: Any = None,
-        end: Any = None,
-        last: Any = None,
-        where: Mapping[str, Any] | None = None,
-        model: Any = None,
-    ) -> None:
-        self.settings, self.codebooks = settings, codebooks
-        self._decisions, self._scores, self._latest_event = decisions, scores, heard
+    def __init__(self, timeline: Counted, query: Query) -> None:
+        start, end, last, as_of, age, where, model = query
+        settings, codebooks, decisions = timeline.settings, timeline.codebooks, timeline.cells()
+        self.settings, self.codebooks, self.has_ids = settings, codebooks, timeline.has_ids
+        self._decisions, self._scores = decisions, timeline.piles()[1]
+        self._latest_event = timeline.latest_event
         self.as_of = None if as_of is None else settings.boundary(as_of, "as_of")
         self.age = None if age is None else times.whole_days(age, "age")
         self.start = None if start is None else settings.boundary(start, "start")
@@ -69,6 +73,10 @@ class Selection:
         if segment not in self.settings.by:
             raise InputError(f"{segment!r} is not a segment: there are {list(self.settings.by)}")
         return f"by:{segment}"
+
+    @property
+    def has_late_labels(self) -> bool:
+        return self.settings.matures is not None or "lag" in self._decisions
 
     @functools.cached_property
     def now(self) -> int:

@@ -2,36 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from streamcm import limits
 from streamcm.counts.cells import Cells
+from streamcm.counts.schema import HIDDEN, SEGMENT, SILENT
+from streamcm.counts.table import Table
 from streamcm.errors import InputError
 from streamcm.values import times
 from streamcm.values.bins import Bins
-from streamcm.values.codebook import MISSING, Label, LabelBook, TextBook, as_label, brief
+from streamcm.values.codebook import Label, LabelBook, TextBook, as_label, brief
 from streamcm.values.columns import Array
 
-# A cell's `truth` is the position of a label, or one of these.
-SILENT = MISSING  # no label so far
-HIDDEN = -2  # no label so far, and silence says nothing: the payment was blocked
-
 type Codebooks = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
-
-_RATIOS = ("precision", "recall", "precision_expected", "recall_expected")
-RESERVED = {
-    *("window_start", "window_end", "label_window", "delay_days", "model", "write_key"),
-    *("y_true", "y_pred", "observable", "n", "w", "w2", "amount", "tp", "fp", "fn", "tn"),
-    *("score_bin", "score_n", "score_w", "score_w2", "score_amount", "unlabelled", "presumed"),
-    *("f1", "alerts", "alert_rate", "status", "expected_note", "reached_age"),
-    *("money_caught", "money_missed", "money_wrongly_blocked", "money_recall"),
-    *(name + end for name in _RATIOS for end in ("", "_low", "_high")),
-    *("raised_at", "since", "ended_at", "ongoing", "metric", "alarm_rule", "segment_by"),
-    *("baseline_value", "current_value", "message"),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +60,7 @@ class Settings:
             raise InputError("presume needs matures, such as '120d': how long labels may take")
         return Settings(
             step,
-            segment_names(by, len(book)),
+            segment_names(by),
             tuple(book.values),
             book.positive(book.checked_positive(pos_label)),
             Bins.of(edges),
@@ -97,7 +83,7 @@ class Settings:
     @functools.cached_property
     def segments(self) -> list[str]:
         """The key columns of the segments."""
-        return [f"by:{name}" for name in self.by]
+        return [SEGMENT + name for name in self.by]
 
     def new_codebooks(self) -> Codebooks:
         return {name: TextBook() for name in ("model", *self.segments)}
@@ -143,16 +129,24 @@ class Settings:
         return Settings.of(**ours | {"labels": labels})
 
 
-def segment_names(by: Any, classes: int = 2) -> tuple[str, ...]:
+def segment_names(by: Any) -> tuple[str, ...]:
     names = (by,) if isinstance(by, str) else tuple(by or ())
     for name in names:
         if not isinstance(name, str) or not name or names.count(name) > 1:
             raise InputError(f"by is {by!r}; expected distinct column names")
-        if name.lower() in RESERVED or (name == "label" and classes > 2):
-            raise InputError(
-                f"a segment cannot be named {name!r}, as a result column is: rename it"
-            )
     return names
+
+
+def column_name(segment: str, taken: Iterable[str]) -> str:
+    """A segment's column in a table. It gives way to the others, so any name is safe for good.
+
+    >>> column_name("country", ["n", "recall"]), column_name("Recall", ["n", "recall"])
+    ('country', 'segment_Recall')
+    """
+    others = {name.lower() for name in taken}  # SQL ignores letter case
+    while segment.lower() in others:
+        segment = f"segment_{segment}"
+    return segment
 
 
 def check_room(codebooks: Codebooks, coming: Codebooks) -> None:
@@ -181,8 +175,8 @@ def recoding(
     old: Mapping[str, TextBook],
     labels: tuple[Label, ...],
     codebooks: Codebooks,
-) -> functools.partial[Cells]:
-    """What moves cells from the old codes to those of `codebooks`, which gain any new value."""
+) -> Callable[[Any], Any]:
+    """What moves rows or cells from the old codes to those of `codebooks`, which gain any new value."""
     tables = {}
     if (table := label_table(old_labels, labels)) is not None:
         tables = {"truth": table, "pred": table}
@@ -194,5 +188,7 @@ def recoding(
     return functools.partial(_recoded, tables)
 
 
-def _recoded(tables: dict[str, Array], cells: Cells) -> Cells:
-    return cells.replace({k: table.take(cells[k]) for k, table in tables.items() if k in cells})
+def _recoded[T: Table](codes: dict[str, Array], table: T) -> T:
+    return table.replace(
+        {name: new.take(table[name]) for name, new in codes.items() if name in table}
+    )

@@ -1,55 +1,69 @@
 """A Timeline's cells as Parquet row groups, and back. docs/format.md has the columns."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from streamcm import threads
-from streamcm.counts.cells import SUMS, Cells
-from streamcm.counts.pile import regrouped
-from streamcm.timeline.settings import HIDDEN, SILENT, Codebooks, Settings
+from streamcm.counts.cells import Cells
+from streamcm.counts.schema import HIDDEN, MEASURES, SEGMENT, SILENT, SUMS
+from streamcm.timeline.settings import Codebooks, Settings, column_name
 from streamcm.values import times
 from streamcm.values.codebook import LabelBook, label_array
 from streamcm.values.columns import Array, cut
 lazy from streamcm import sealed
-lazy from streamcm.sealed import Json, Sealed
 
-DECISIONS, SCORES = "decisions", "scores"
+type Windows = tuple[int, int]  # the first, and the one after the last
 
+ALL: Windows = (-(2**62), 2**62)
+DECISIONS, SCORES, TOTALS = "decisions", "scores", "totals"
+SECTIONS = (DECISIONS, SCORES)
+# Each section counts the same rows again. With columns of its own, SUM(n) stays right.
+_PREFIXES = frozendict({DECISIONS: "", SCORES: "score_", TOTALS: "total_"})
 _TEXT = pa.dictionary(pa.int32(), pa.string())
-_GROUP = 1 << 17  # rows, or up to three times as many
+_GROUP = 1 << 17  # cells, or up to three times as many
 
 
-def _text_columns(settings: Settings) -> dict[str, str]:
-    """Column names by key. `owner` is the key of the write that a cell came in."""
+def _fixed_columns(settings: Settings) -> dict[str, pa.DataType]:
+    label = pa.int64() if isinstance(settings.labels[0], int) else _TEXT
+    sums = {name: pa.int64() if name == "n" else pa.float64() for name in SUMS}
     return {
-        "model": "model",
-        **dict(zip(settings.segments, settings.by, strict=True)),
-        "owner": "write_key",
+        "window_start": times.TIMESTAMP,
+        "model": _TEXT,
+        "y_true": label,
+        "y_pred": label,
+        "observable": pa.bool_(),
+        "label_window": times.TIMESTAMP,
+        "delay_days": pa.int32(),
+        **{prefix + name: kind for prefix in _PREFIXES.values() for name, kind in sums.items()},
+        "score_bin": pa.int32(),
+        "write_key": _TEXT,
     }
 
 
-def schema(settings: Settings) -> pa.Schema:
-    # Score rows count the same events again. With sums of their own, SUM(n) stays right.
-    label = pa.int64() if isinstance(settings.labels[0], int) else _TEXT
-    sums = [(name, pa.int64() if name == "n" else pa.float64()) for name in SUMS]
-    return pa.schema(
-        [
-            ("window_start", times.TIMESTAMP),
-            *((name, _TEXT) for name in ("model", *settings.by)),
-            *((name, label) for name in ("y_true", "y_pred")),
-            ("observable", pa.bool_()),
-            ("label_window", times.TIMESTAMP),
-            ("delay_days", pa.int32()),
-            *sums,
-            ("score_bin", pa.int32()),
-            *((f"score_{name}", kind) for name, kind in sums),
-            ("write_key", _TEXT),
-        ]
-    )
+@functools.lru_cache
+def _segment_columns(by: tuple[str, ...], taken: tuple[str, ...]) -> frozendict[str, str]:
+    names: dict[str, str] = {}
+    for segment in by:
+        names[segment] = column_name(segment, [*taken, "presumed", *names.values()])
+    return frozendict(names)
+
+
+def _schema(settings: Settings) -> tuple[pa.Schema, Mapping[str, str]]:
+    """The columns of a file, and which of them holds each segment."""
+    fixed = _fixed_columns(settings)
+    segments, fields = _segment_columns(settings.by, tuple(fixed)), list(fixed.items())
+    fields[2:2] = [(name, _TEXT) for name in segments.values()]
+    return pa.schema(fields), segments
+
+
+def _text_columns(segments: Mapping[str, str]) -> dict[str, str]:
+    """The column of each key that has a codebook."""
+    by = {SEGMENT + segment: name for segment, name in segments.items()}
+    return {"model": "model", **by, "owner": "write_key"}
 
 
 def _labels(codes: Array, settings: Settings) -> pa.Array:
@@ -60,75 +74,71 @@ def _labels(codes: Array, settings: Settings) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, label_array(settings.labels), safe=False)
 
 
-def to_columns(
+def _columns(
     cells: Cells, section: str, settings: Settings, codebooks: Codebooks
 ) -> dict[str, pa.Array]:
-    found = {"window_start": pa.array(cells["window"] * settings.step, times.TIMESTAMP)}
-    for key, name in _text_columns(settings).items():
-        if cells[key].any():
-            found[name] = codebooks[key].decode(cells[key])
-    found["y_true"] = _labels(cells["truth"], settings)
+    columns = {"window_start": pa.array(cells["window"] * settings.step, times.TIMESTAMP)}
+    for key, name in _text_columns(_schema(settings)[1]).items():
+        if key in cells and cells[key].any():
+            columns[name] = codebooks[key].decode(cells[key])
+    columns["y_true"] = _labels(cells["truth"], settings)
     if (hidden := cells["truth"] == HIDDEN).any():
-        found["observable"] = pa.array(~hidden)
+        columns["observable"] = pa.array(~hidden)
     if "lag" in cells:
         label_window = (cells["window"] + cells["lag"]) * settings.step
-        found["label_window"] = pa.array(label_window, times.TIMESTAMP)
-        found["delay_days"] = pa.array(cells["delay"].astype(np.int32))
-    if section == DECISIONS:
-        found["y_pred"] = _labels(cells["pred"], settings)
+        columns["label_window"] = pa.array(label_window, times.TIMESTAMP)
+        columns["delay_days"] = pa.array(cells["delay"].astype(np.int32))
+    if section == SCORES:
+        columns["score_bin"] = pa.array(cells["bin"].astype(np.int32))
     else:
-        found["score_bin"] = pa.array(cells["bin"].astype(np.int32))
+        columns["y_pred"] = _labels(cells["pred"], settings)
     for name in SUMS:
-        if name in cells or name == "n" or (section == DECISIONS and name != "amount"):
+        # Other tools sum the weights of decisions, and would take a null for 0.
+        if name in cells or name == "n" or (section == DECISIONS and MEASURES[name].is_n_if_absent):
             values = cells[name].astype(np.int64 if name == "n" else np.float64, copy=False)
-            found[name if section == DECISIONS else f"score_{name}"] = pa.array(values)
-    return found
+            columns[_PREFIXES[section] + name] = pa.array(values)
+    return columns
 
 
 def write(
     file: IO[bytes],
     settings: Settings,
     codebooks: Codebooks,
-    decisions: Iterable[Cells],
-    scores: Iterable[Cells],
-    footer: Json,
+    sections: Mapping[str, Iterable[Cells]],
+    footer: sealed.Json,
 ) -> None:
+    schema, segments = _schema(settings)
+    windows, events, weighted = list[int](), list[int | None](), False
 
-    windows: list[int] = []
-    marks, weighted = [], False
+    def encode(item: tuple[str, Cells]) -> tuple[str, Cells, dict[str, pa.Array]]:
+        return *item, _columns(item[1], item[0], settings, codebooks)
 
-    def groups() -> Iterator[tuple[str, dict[str, pa.Array]]]:
+    def groups() -> Iterator[sealed.Content]:
         nonlocal weighted
-        for section, chunks in ((DECISIONS, decisions), (SCORES, scores)):
-            encode = functools.partial(_encoded, section, settings, codebooks)
-            for cells, columns in threads.in_order(encode, regrouped(chunks, _GROUP)):
-                windows.extend([int(cells["window"].min()), int(cells["window"].max())])
-                weighted |= "w" in cells
-                if section == DECISIONS:
-                    marks.append(latest(cells, settings.step))
-                yield section, columns
+        items = ((s, cells) for s in sections for cells in Cells.regrouped(sections[s], _GROUP))
+        for section, cells, columns in threads.in_order(encode, items):
+            span = int(cells["window"].min()), int(cells["window"].max())
+            windows.extend(span)
+            weighted |= "w" in cells
+            if section == DECISIONS:
+                events.append(latest(cells, settings.step))
+            yield sealed.Content(section, columns, span)
 
-    def described() -> Json:
+    def described() -> sealed.Json:
         return {
             "kind": "Timeline",
             "settings": settings.to_json(),
+            "segments": dict(segments),
             "weighted": weighted,
             "windows": [min(windows), max(windows)] if windows else None,
-            "latest": max((mark for mark in marks if mark is not None), default=None),
+            "latest": max((time for time in events if time is not None), default=None),
             **footer,
         }
 
-    fields = schema(settings)
-    text = [field.name for field in fields if field.type == _TEXT]
+    text = [field.name for field in schema if field.type == _TEXT]
     # Windows and labels come in long runs, which plain compression takes more quickly.
     encodings = dict.fromkeys(("n", "score_n", "score_bin", "delay_days"), "DELTA_BINARY_PACKED")
-    sealed.write(file, fields, groups(), described, use_dictionary=text, column_encoding=encodings)
-
-
-def _encoded(
-    section: str, settings: Settings, codebooks: Codebooks, cells: Cells
-) -> tuple[Cells, dict[str, pa.Array]]:
-    return cells, to_columns(cells, section, settings, codebooks)
+    sealed.write(file, schema, groups(), described, use_dictionary=text, column_encoding=encodings)
 
 
 def latest(decisions: Cells, step: int) -> int | None:
@@ -139,37 +149,47 @@ def latest(decisions: Cells, step: int) -> int | None:
 
 
 def reader(
-    file: Sealed, settings: Settings, codebooks: Codebooks
+    file: sealed.Sealed, settings: Settings, codebooks: Codebooks, windows: Windows = ALL
 ) -> Callable[[str], Iterator[Cells]]:
     """What reads a section of a file, a row group at a time, in the codes of `codebooks`."""
-    texts = {key: name for key, name in _text_columns(settings).items() if key in codebooks}
+    segments = file.footer.get("segments") or {name: name for name in file.footer["settings"]["by"]}
+    texts = _text_columns(segments)
     labels = LabelBook(settings.labels, missing="skip")
-    dictionaries = [field.name for field in schema(settings) if field.type == _TEXT]
-    unused = set() if file.footer["weighted"] else {"w", "w2"}
+    dictionaries = [*texts.values(), *["y_true", "y_pred"] * isinstance(settings.labels[0], str)]
+    unused = {name for key, name in texts.items() if key not in codebooks}
+    unused |= set() if file.footer["weighted"] else {"w", "w2"}
 
     def cells(index: int) -> Cells:
-        names = [name for name in file.groups[index].columns if name not in unused]
-        table = file.group(index, names, dictionaries)
+        group = file.groups[index]
+        table = file.group(
+            index, [name for name in group.columns if name not in unused], dictionaries
+        )
         column = {name: cut(table[name], 0, len(table)) for name in table.column_names}
-        found = {"window": column["window_start"].view(np.int64) // settings.step}
+        window = column["window_start"].view(np.int64) // settings.step
+        columns = {"window": window}
         for key, name in texts.items():
             if name in column:
-                found[key] = codebooks[key].trusted(column[name])
+                columns[key] = codebooks[key].trusted(column.pop(name))
         for key, name in (("truth", "y_true"), ("pred", "y_pred")):
             if name in column:
-                found[key] = labels.encode(column[name], name).astype(np.int16)
+                columns[key] = labels.encode(column[name], name).astype(np.int16)
         if "observable" in column:
-            found["truth"][~column["observable"] & (found["truth"] == SILENT)] = HIDDEN
+            columns["truth"][~column["observable"] & (columns["truth"] == SILENT)] = HIDDEN
         if "label_window" in column:
-            found["lag"] = column["label_window"].view(np.int64) // settings.step - found["window"]
-            found["delay"] = column["delay_days"]
+            columns["lag"] = column["label_window"].view(np.int64) // settings.step - window
+            columns["delay"] = column["delay_days"]
         for key in ("bin", *SUMS):
-            for name in (key, f"score_{key}"):
-                if name in column and name not in settings.by:
-                    found[key] = column[name]
-        return Cells(found)
+            if (name := _PREFIXES[group.section] + key) in column:
+                columns[key] = column[name]
+        return within(Cells(columns), windows)
 
-    return lambda section: map(cells, file.section(section))
+    return lambda section: map(cells, file.section(section, windows))
+
+
+def within(cells: Cells, windows: Windows) -> Cells:
+    if windows == ALL:
+        return cells
+    return cells.where((cells["window"] >= windows[0]) & (cells["window"] < windows[1]))
 
 
 def tidy(decisions: Cells, settings: Settings, codebooks: Codebooks) -> pa.Table:
@@ -177,19 +197,19 @@ def tidy(decisions: Cells, settings: Settings, codebooks: Codebooks) -> pa.Table
     # A later window's changes may cancel in rows and not in money. Anything else is rounding.
     moved = [abs(decisions[k]) > 1e-13 * abs(decisions[k]).max(initial=0) for k in ("w", "amount")]
     decisions = decisions.where((decisions["n"] != 0) | (decisions["lag"] > 0) & np.any(moved, 0))
-    found = to_columns(settings.presuming(decisions), DECISIONS, settings, codebooks)
-    rows, truth = len(decisions), decisions["truth"]
+    columns = _columns(settings.presuming(decisions), DECISIONS, settings, codebooks)
+    size, truth = len(decisions), decisions["truth"]
     defaults = {
         "observable": pa.array(truth != HIDDEN),
-        "label_window": found["window_start"],
-        "delay_days": pa.array(np.zeros(rows, np.int32)),
+        "label_window": columns["window_start"],
+        "delay_days": pa.array(np.zeros(size, np.int32)),
     }
     table = {}
-    for field in schema(settings):
+    for field in _schema(settings)[0]:
         kind = pa.string() if field.type == _TEXT else field.type
-        table[field.name] = (defaults | found).get(field.name, pa.nulls(rows)).cast(kind)
+        table[field.name] = (defaults | columns).get(field.name, pa.nulls(size)).cast(kind)
         if field.name == "observable":
             table["presumed"] = pa.array((truth == SILENT) & (settings.presume is not None))
-        if field.name == "amount":
+        if field.name == SUMS[-1]:
             break
     return pa.table(table)
