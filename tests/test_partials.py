@@ -86,7 +86,7 @@ def test_a_template_with_counts_is_refused(template):
     ("template", "columns", "message"),
     [
         (Timeline, COLUMNS, "expected an empty ConfusionMatrix"),
-        (Timeline(), COLUMNS, "y_score needs a threshold"),
+        (Timeline(), COLUMNS, "`y_score` needs a `threshold`"),
         (Timeline(), LABELS, "time is missing"),
         (by_country(), COLUMNS | {"segment": ["country"]}, "expected a dict"),
         (by_country(), COLUMNS | {"segment": {"city": "city"}}, r"but by is \['country'\]"),

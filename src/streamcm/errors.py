@@ -1,6 +1,7 @@
 """The errors that streamcm raises on purpose."""
 
 import contextlib
+import json
 import reprlib
 from collections.abc import Iterator
 
@@ -8,8 +9,20 @@ _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 
 
+def argument(name: str, value: str) -> str:
+    """An argument with its value, for a message.
+
+    >>> print(argument("every", "15m"))
+    `every="15m"`
+    """
+    return f"`{name}={json.dumps(value, ensure_ascii=False)}`"
+
+
 class InputError(ValueError):
-    """An argument, a setting or a file's content is refused. Nothing has changed."""
+    """An argument, a setting or a file's content is refused. Nothing has changed.
+
+    The message puts arguments in backticks, so that the command line can show its flags there.
+    """
 
 
 class RowError(InputError):

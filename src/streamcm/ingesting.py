@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -160,15 +158,9 @@ def _gather(batch: Batch, source: Source, pieces: Iterable[_Piece], has_numbers:
     is_telling = any(end % (60 * times.SECOND) for end in span) or (
         span[0] < span[1] and has_numbers
     )
-    content = fingerprint(hashes, None if is_telling else _bytes_hash(source))
-    path = None if source.is_stdin else os.path.realpath(source.path)
+    content = fingerprint(hashes, None if is_telling else source.checksum())
     models = [batch.codebooks["model"].values[code] for code in sorted(codes)]
-    return Counted(source.name, path, content, part, size, *span, counts.value, models)
-
-
-def _bytes_hash(source: Source) -> str:
-    with source.path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return Counted(source.name, source.origin, content, part, size, *span, counts.value, models)
 
 
 def log_files(

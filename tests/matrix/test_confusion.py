@@ -132,7 +132,7 @@ def test_small_batches_and_rows_mix_in_a_large_matrix():
 @pytest.mark.parametrize(
     ("y_true", "y_pred", "w", "message"),
     [
-        ([1, "1", 0], [1, 1, 0], None, r"y_true\[1\] is '1', text \(str\)"),
+        ([1, "a", 0], [1, 1, 0], None, r"y_true\[1\] is 'a', text \(str\)"),
         ([1, -1, 0], [1, 1, 0], None, r"y_true\[1\] is -1, which is not among"),
         ([1, NAN, NAN, 0], [1, 1, 0, 0], None, r"y_true\[1\] is NaN, a missing label"),
         (pd.Series([1, None], dtype="Int64"), [1, 1], None, r"y_true\[1\] is None, a missing"),
@@ -277,3 +277,11 @@ def test_merging_aligns_by_label():
         ConfusionMatrix([0, 1], pos_label=0) + ConfusionMatrix([0, 1])
     with pytest.raises(ValueError, match="text labels with numbers"):
         of([1], [1]) + of(["1"], ["1"])
+
+
+def test_an_empty_matrix_keeps_the_settings_and_no_counts():
+    cm = ConfusionMatrix(["ok", "fraud"], "fraud", unknown="skip")
+    cm.update("ok", "ok")
+    empty = cm.empty()
+    empty.update("other", "ok")
+    assert (empty.labels, empty.pos_label, empty.n, empty.skipped) == (cm.labels, "fraud", 0, 1)

@@ -1,8 +1,12 @@
 import pyarrow as pa
 import pytest
 
-from streamcm.errors import InputError
-from streamcm.readers import Column, Options, lines, parquet, scan, sources
+from streamcm.errors import InputError, RowError
+from streamcm.readers import Column, Options, frames, lines, parquet, scan, sources
+from streamcm.values.codebook import SegmentBook
+from streamcm.values.columns import cut
+from streamcm.values.ids import as_ids
+from streamcm.values.labels import flags
 
 
 @pytest.fixture(params=["one batch", "many batches"])
@@ -13,11 +17,12 @@ def batching(request, monkeypatch):
         monkeypatch.setattr(lines, "BLOCK_BYTES", 7)
         monkeypatch.setattr(parquet, "BATCH_ROWS", 2)
         monkeypatch.setattr(parquet, "PIECE_ROWS", 4)
+        monkeypatch.setattr(frames, "BATCH_ROWS", 2)
 
 
 @pytest.fixture
 def read(tmp_path, monkeypatch, batching):
-    """`read(content, amount="number")` gives lists by column. None reads the file `data`."""
+    """`read(content, amount="number")` gives lists by column. None reads `pattern`."""
     monkeypatch.chdir(tmp_path)
 
     def read(content, options=None, work=lambda batch: None, pattern="data", **kinds):
@@ -26,11 +31,17 @@ def read(tmp_path, monkeypatch, batching):
             (tmp_path / "data").write_bytes(data)
         columns = {name: Column(name, kind) for name, kind in kinds.items()}
         result = {name: [] for name in columns}
-        with sources([pattern]) as found:
-            for _, batches in scan(found, columns, options or Options(), lambda b: work(b) or b):
+        options = options or Options()
+
+        def values(batch):
+            work(batch)
+            return {name: plain(batch[name], name, kind) for name, kind in kinds.items()}
+
+        with sources(pattern, options) as named:
+            for _, batches in scan(named, columns, options, values):
                 for batch in batches:
-                    for name, values in batch.items():
-                        result[name] += plain(values)
+                    for name in kinds:
+                        result[name] += batch[name]
         return result
 
     return read
@@ -49,7 +60,19 @@ def refusal(read):
     return refusal
 
 
-def plain(values):
-    if pa.types.is_timestamp(values.type):
-        values = values.cast(pa.timestamp("us"))
+def plain(values, name, kind):
+    """What a Timeline or a store makes of a column."""
+    block, book = cut(values, 0, len(values)), SegmentBook()
+    match kind:
+        case "id":
+            try:
+                return as_ids(block).to_pylist()
+            except RowError as error:
+                raise RowError(name, error.row, error.value, error.reason) from None
+        case "text":
+            return [book.values[code] for code in book.encode(block, name)]
+        case "flag":
+            return flags(block, name).tolist()
+        case "time":
+            values = values.cast(pa.timestamp("us"))
     return values.to_pylist()

@@ -1,7 +1,9 @@
-import csv
+import bz2
 import gzip
 import io
 import random
+import zipfile
+from compression import zstd
 
 import pytest
 
@@ -11,6 +13,15 @@ from streamcm.readers import Options
 CLEAN = "id,amount,country\n007,1.5,NA\n7,20,FR\n"
 KINDS = {"id": "id", "amount": "number", "country": "text"}
 EXPECTED = {"id": ["007", "7"], "amount": [1.5, 20], "country": ["NA", "FR"]}
+
+
+def zipped(**members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
 
 SAVED_AS = {
     "clean": CLEAN,
@@ -22,6 +33,10 @@ SAVED_AS = {
     "byte-order mark": "\ufeff" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "two gzip members": gzip.compress(CLEAN[:25].encode()) + gzip.compress(CLEAN[25:].encode()),
+    "zstd": zstd.compress(CLEAN[:25].encode()) + zstd.compress(CLEAN[25:].encode()),
+    "bzip2": bz2.compress(CLEAN[:25].encode()) + bz2.compress(CLEAN[25:].encode()),
+    "zip": zipped(**{"a.csv": CLEAN, "__MACOSX/._a.csv": "x"}),
+    "zip of two": zipped(a=CLEAN[:29], b="id,amount,country\n" + CLEAN[29:]),
     "no last line end": CLEAN.rstrip(),
     "quotes": '"id","amount","country"\n"007","1.5","NA"\n"7","20","FR"\n',
     "spaces and quotes": 'id, amount, country\n007, 1.5, "NA" \n7, 20, FR\n',
@@ -42,14 +57,24 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, content):
     assert read(content, **KINDS) == EXPECTED
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_quoted_fields_read_as_the_csv_module_wrote_them(read, seed):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("batching", "letters", "quote"),
+    [
+        ("many batches", 'a,"\n', '""'),
+        ("many batches", 'a,"', '\\"'),
+        ("one batch", 'a,"\n\\', '""'),
+        ("one batch", 'a,"\n', '\\"'),
+    ],
+    indirect=["batching"],
+)
+def test_a_quote_in_a_field_is_doubled_or_escaped_as_by_spark(read, seed, letters, quote):
     rng = random.Random(seed)
-    notes = ["".join(rng.choices('a,"\n', k=rng.randrange(6))) for _ in range(60)]
-    file = io.StringIO()
-    csv.writer(file).writerows([("note", "n"), *((note, n) for n, note in enumerate(notes))])
-    assert read(file.getvalue(), note="id", n="number") == {
+    notes = ["".join(rng.choices(letters, k=rng.randrange(6))) for _ in range(60)]
+    rows = (f'"{note.replace('"', quote)}",\\N,{n}\n' for n, note in enumerate(notes))
+    assert read("note,y,n\n" + "".join(rows), note="text", y="label", n="number") == {
         "note": [note.strip() or None for note in notes],
+        "y": [None] * 60,
         "n": list(range(60)),
     }
 
@@ -65,7 +90,7 @@ def test_a_header_alone_gives_no_rows(read):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_refused_until_it_is_named(read, refusal, encoding):
     content = "city,n\nParis,1\nZürich,2\n".encode(encoding)
-    assert "not UTF-8: name its encoding with --encoding" in refusal(content, city="text")
+    assert "not UTF-8: name its encoding with `encoding`" in refusal(content, city="text")
     assert read(content, Options(encoding=encoding), city="text") == {"city": ["Paris", "Zürich"]}
 
 
@@ -85,6 +110,10 @@ def test_a_wrong_named_encoding_is_refused(refusal):
         ('a,b\n1,x\n2,"y\n', "data, line 3: a quote is not closed"),
         ('a,b\n1,"x\n2,"y\n3,z\n', "data, line 2: a quote is not closed"),
         ('T\r\n\r\na,b\r\n1,"x\r\ny"\r\n\r\nno,z\r\n', "data, line 7: column 'a' is 'no', which"),
+        (zstd.compress(b"a,b\n1,2\n" * 9)[:-3], "data: the file is damaged, cut short"),
+        (bz2.compress(b"a,b\n1,2\n" * 9)[:-12], "data: the file is damaged, cut short"),
+        (zipped(a="a,b\n1,2\n")[:-9], "data: not a readable xlsx workbook or zip archive"),
+        (zipped(a="a,b\nx,2\n"), "data/a, line 2: column 'a' is 'x'"),
         (gzip.compress(b"a,b\n1,2\n" * 9)[:-12], "data: the file is damaged, cut short"),
     ],
 )

@@ -28,10 +28,10 @@ def test_each_data_file_is_found_once(patterns):
 
 @pytest.mark.parametrize(
     ("pattern", "cause"),
-    [("x.csv", "no such file"), ("*.csv", "no such file"), ("d", "no data"), ("t", "Delta")],
+    [("x.csv", "no such file"), ("*.csv", "no such file"), ("d", "no data")],
 )
 def test_a_pattern_without_data_is_refused(pattern, cause):
-    write("d/_SUCCESS", "t/_delta_log/0.json")
+    write("d/_SUCCESS")
     with pytest.raises(InputError, match=cause), sources([pattern]):
         pass
 
@@ -39,7 +39,7 @@ def test_a_pattern_without_data_is_refused(pattern, cause):
 def test_stdin_is_a_file_until_the_block_ends(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"n\n1\n")))
     with sources(["-", "-"]) as (source,):
-        assert (source.name, source.size, source.is_stdin) == ("stdin", 4, True)
+        assert (source.name, source.size, source.origin) == ("stdin", 4, None)
         assert source.path.read_bytes() == b"n\n1\n"
     assert not source.path.exists()
 

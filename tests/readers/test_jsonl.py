@@ -43,9 +43,9 @@ def test_long_ids_keep_every_digit(read):
     [
         ('{"a": 2', "data, line 62: not a whole JSON object"),
         ("null\n", "data, line 62: not a whole JSON object"),
-        ('{"a": [2]}', "data, line 62: 'a' holds a list"),
+        ('{"a": [2]}', "data, line 62: column 'a' is '[2]', a list or a record"),
         ('{"a": "x"}', "data, line 62: column 'a' is 'x', which is not a number"),
-        ('{"a": "\\ud800"}', "data: the text '\\ud800' holds half of a character"),
+        ('{"a": "\\ud800"}', "data, line 62: not a whole JSON object"),
     ],
 )
 def test_a_broken_record_is_refused(refusal, tail, message):

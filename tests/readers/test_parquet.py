@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamcm.errors import RowError
+from streamcm.readers import Options
 
 
 def parquet(columns, **settings):
@@ -35,9 +36,9 @@ def test_a_row_that_the_work_refuses_is_counted_from_the_top(refusal, group):
 
 
 def test_typed_columns_keep_their_types(read):
-    table = pa.table({"s": np.float32([0.5]), "y": np.int8([1]), "t": [date(2026, 7, 1)], "i": [7]})
+    table = pa.table({"s": np.float32([0.5]), "y": np.int8([1]), "i": [7]})
     seen = []
-    read(parquet(table), work=seen.append, s="number", y="label", t="time", i="id")
+    read(parquet(table), work=seen.append, s="number", y="label", i="id")
     assert pa.table(seen[0]) == table
 
 
@@ -48,14 +49,14 @@ def test_typed_columns_keep_their_types(read):
         ("label", [Decimal(1)], [1]),
         ("label", pa.nulls(1), [None]),
         ("label", pa.DictionaryArray.from_arrays([0], ["ok", "OK"]), ["ok"]),
-        ("number", [Decimal("0.87")], [0.87]),
+        ("time", [date(2026, 7, 1)], [datetime(2026, 7, 1)]),
         ("number", pa.array(["12,50"], pa.large_string()), [12.5]),
         ("number", pa.array(["1.5"]).dictionary_encode(), [1.5]),
         ("time", ["1 Jul 2026"], [datetime(2026, 7, 1)]),
         ("text", [7, None], ["7", None]),
         ("text", ["FR", "", "FR "], ["FR", None, "FR"]),
         ("text", pa.array(["FR"], pa.string_view()), ["FR"]),
-        ("id", [7.0, None], [7, None]),
+        ("id", [7.0], ["7"]),
         ("id", [Decimal("12345678901234567890")], ["12345678901234567890"]),
         ("flag", [0, 1], [False, True]),
     ],
@@ -66,10 +67,22 @@ def test_other_types_are_converted_as_in_csv(read, kind, values, expected):
 
 @pytest.mark.parametrize(
     ("values", "cause"),
-    [([1.2e18], "lost digits"), ([[1]], "holds lists"), ([b"\xff"], "has type binary")],
+    [([1.2e18], "lost digits"), ([[1]], "a list or a record"), ([b"\xff"], "not UTF-8")],
 )
 def test_a_type_that_cannot_be_an_id_is_refused(refusal, values, cause):
     assert cause in refusal(parquet({"x": values}), x="id")
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_text_in_the_encodings_of_version_2_is_read(read, encoding):
+    content = parquet({"x": ["FR", "DE"]}, use_dictionary=False, column_encoding=encoding)
+    assert read(content, x="text") == {"x": ["FR", "DE"]}
+
+
+@pytest.mark.parametrize(("is_int96", "hour"), [(True, 12), (False, 3)])
+def test_a_zone_moves_local_times_but_not_those_of_spark(read, is_int96, hour):
+    content = parquet({"x": [datetime(2026, 7, 1, 12)]}, use_deprecated_int96_timestamps=is_int96)
+    assert read(content, Options(tz="Asia/Tokyo"), x="time") == {"x": [datetime(2026, 7, 1, hour)]}
 
 
 def test_gzipped_and_empty_tables_are_read(read):

@@ -66,17 +66,18 @@ GOOD = {"y_true": 1, "y_score": 0.9, "time": T0, "w": 1, "amount": 5, "observabl
     ("name", "value", "message"),
     [
         ("time", "03-02-2026 10:00", "'03-02-2026 10:00', which is not an ISO 8601 timestamp"),
-        ("time", 20260302, "20260302, which no unit puts in this century"),
+        ("time", 2026, "2026, which is neither a whole date nor an epoch"),
         ("time", pd.NaT, "missing time"),
         ("time", True, "not a time"),
         ("y_true", 2, "not among the labels"),
-        ("y_true", "1", "text"),
+        ("y_true", "fraud", "text"),
         ("y_score", math.nan, "NaN"),
         ("y_score", 1.5, "outside"),
         ("y_score", "0.9", "not a number"),
         ("w", -1, "negative"),
+        ("w", 1e200, "past the limit"),
         ("amount", math.nan, "not finite"),
-        ("observable", "no", "True or False"),
+        ("observable", "maybe", "neither true nor false"),
     ],
 )
 def test_a_row_and_a_batch_are_refused_alike(name, value, message):
@@ -96,7 +97,7 @@ def test_what_a_row_lacks_is_named():
     timeline.update(1, 1, **row)
     for arguments, message in (
         ({"y_score": 0.9, **row}, "threshold"),
-        (row, "needs y_pred"),
+        (row, "needs `y_pred`"),
         ({"y_pred": 1, "segment": row["segment"]}, "time is missing"),
         ({"y_pred": 1, "time": T0}, "segment has the keys"),
         (
@@ -137,10 +138,10 @@ def test_segments_are_text_and_null_is_a_value():
     )
     table = timeline.metrics(by="shop")
     assert table.select(["shop", "n"]).to_pydict() == {
-        "shop": ["", "007", "7", None],
-        "n": [1, 1, 3, 2],
+        "shop": ["007", "7", None],
+        "n": [1, 3, 3],
     }
-    assert timeline.matrix(where={"shop": [7, None]}).tp == 5
+    assert timeline.matrix(where={"shop": [7, None]}).tp == 6
 
 
 def test_a_user_id_as_a_segment_is_refused(monkeypatch):

@@ -17,7 +17,7 @@ lazy from streamcm import ConfusionMatrix, Store, limits, readers
 lazy from streamcm.ingesting import count_files, count_matrix, log_files
 lazy from streamcm.store.journal import Journal
 
-_SPELLING = ("encoding", "date_order", "decimal", "time_unit", "sheet")
+_SPELLING = ("encoding", "date_order", "decimal", "time_unit", "tz", "sheet", "sql")
 
 
 @contextlib.contextmanager
@@ -27,11 +27,11 @@ def _reading(
     """The arguments of the functions in `ingest`. What is left in `given` names columns."""
 
     spelling = {name: given.pop(name) for name in _SPELLING}
+    chosen = readers.Options(**spelling, labels=tuple(labels) if labels else None)
     with (
-        readers.sources(files) as sources,
+        readers.sources(files, chosen) as sources,
         output.progress("Reading", sum(source.size for source in sources)) as advance,
     ):
-        chosen = readers.Options(**spelling, labels=tuple(labels) if labels else None)
         yield {"sources": sources, "names": given, "options": chosen, "advance": advance}
 
 

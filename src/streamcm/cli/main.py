@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import check, counting, demo, metrics, report, upkeep
+from streamcm.cli import check, counting, demo, metrics, options, report, upkeep
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -30,7 +30,8 @@ class _Group(click.Group):
             command = (error.ctx or ctx).command_path
             raise _Refusal(f"{printable(error.format_message())} See '{command} --help'.") from None
         except (InputError, OSError, ModuleNotFoundError) as error:
-            raise _Refusal(printable(_cause(error))) from None
+            subcommand = self.commands.get(ctx.invoked_subcommand or "", self)
+            raise _Refusal(printable(options.with_flags(_cause(error), subcommand))) from None
 
 
 def _cause(error: Exception) -> str:

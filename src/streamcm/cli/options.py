@@ -1,12 +1,19 @@
 """Options that several commands share."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+lazy from streamcm.values.labels import from_list, from_text
+
 type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+_ARGUMENT = re.compile(
+    r'^(?P<subject>\w+)(?= (?:is|has|differs) )|`(?P<name>[a-z_]+)(?:=(?P<value>"(?:[^"\\]|\\.)*"))?`'
+)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -22,20 +29,40 @@ def column(flag: str, name: str, help: str, required: bool = False) -> Decorator
     return click.option(flag, name, metavar="COL", help=help, required=required)
 
 
-def as_label(text: str | None, labels: Any = None) -> Any:
-    """A typed label: a whole number, unless the labels are text."""
-    if text is None or (labels and isinstance(labels[0], str)):
+def with_flags(message: str, command: click.Command) -> str:
+    """A message with the command's flags in place of the Python arguments that it names.
+
+    >>> command = click.Command("c", params=[click.Option(["--true", "y_true"])])
+    >>> with_flags('y_true is empty: give `y_true="is fraud"`', command)
+    '--true is empty: give --true "is fraud"'
+    """
+    flags = {param.name: param.opts[0] for param in command.params if param.opts[0][0] == "-"}
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match["subject"] or match["name"], match["value"]
+        if match["subject"] and name not in flags:
+            return name
+        spelled = flags.get(name, "--" + name.replace("_", "-"))
+        return spelled if value is None else f"{spelled} {_shell_word(json.loads(value))}"
+
+    return _ARGUMENT.sub(flag, message)
+
+
+def _shell_word(text: str) -> str:
+    """In double quotes where it needs any, since a query has many single ones."""
+    if re.fullmatch(r"[\w.,:/=+-]+", text):
         return text
-    words = {"true": 1, "false": 0}
-    return int(text) if re.fullmatch(r"-?(0|[1-9]\d*)", text) else words.get(text.lower(), text)
+    return '"' + re.sub(r'["$`\\]', r"\\\g<0>", text).replace("!", "\"'!'\"") + '"'
+
+
+def as_label(text: str | None, labels: Any = None) -> Any:
+    """A label that was typed, read as a file's cell is. A marker such as `NA` stays a word."""
+    label = text and from_text(text, labels or ())
+    return text if label is None else label
 
 
 def _label_list(_: Any, __: Any, text: str | None) -> list[Any] | None:
-    if text is None:
-        return None
-    names = [name.strip() for name in text.split(",")]
-    labels = [as_label(name) for name in names]
-    return labels if all(isinstance(label, int) for label in labels) else names
+    return None if text is None else from_list(text.split(","))
 
 
 def _conditions(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, list[str | None]]:
@@ -72,9 +99,13 @@ spelling = together(
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="For numbers like 1,234."),
     click.option(
-        "--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="For epoch times."
+        "--time-unit",
+        type=click.Choice(["s", "ms", "us", "ns", "ymd", "excel"]),
+        help="For times that are numbers.",
     ),
+    click.option("--tz", metavar="ZONE", help="Of times that name no zone.  [default: UTC]"),
     click.option("--sheet", metavar="NAME", help="Of an xlsx file."),
+    click.option("--sql", metavar="QUERY", help="Read this query's result. The files are `input`."),
 )
 
 period = together(

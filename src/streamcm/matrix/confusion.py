@@ -61,6 +61,12 @@ class ConfusionMatrix(Readable):
         book = LabelBook(labels, missing, unknown, _HINT)
         self._start(book, book.checked_positive(pos_label))
 
+    def empty(self) -> Self:
+        """A matrix with these settings and no counts."""
+        book = self._book
+        labels = book.values if book.declared else None
+        return type(self)(labels, self._pos_label, missing=book.missing, unknown=book.unknown)
+
     def _start(self, book: LabelBook, pos_label: Label | None) -> None:
         self._book, self._pos_label = book, pos_label
         self._tally = Tally(book)

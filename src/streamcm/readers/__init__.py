@@ -1,12 +1,14 @@
-"""Files as people save them, streamed as batches of Arrow columns.
+"""Files as people save them, and data frames, streamed as batches of Arrow columns.
 
-`files` finds them and `scanning` drives the rest. A format (`parquet`, `delimited`, `jsonl`,
-`xlsx`) cuts a file into pieces; a spelling (`labels`, `numbers`, `times`, `text`) turns one
-column of a piece into values.
+`finding` finds them and `scanning` drives the rest. A format (`parquet`, `delimited`, `jsonl`,
+`xlsx`, `frames`, `sql`) cuts a source into pieces, and `selection` takes the named columns from
+those. A spelling (`labels`, `numbers`, `times`) settles what only a whole column of text can
+tell, such as its decimal mark. What a value then is, `streamcm.values` says.
 """
 
-from streamcm.readers.files import Source, sources
+from streamcm.readers.finding import sources
 from streamcm.readers.options import Column, Kind, Options
+from streamcm.readers.pieces import Source
 from streamcm.readers.scanning import scan
 
 __all__ = ["Column", "Kind", "Options", "Source", "scan", "sources"]

@@ -29,8 +29,9 @@ def readings(text: str) -> dict[str, datetime.date]:
     >>> list(readings("13/02/2026")), list(readings("30 Feb 2026"))
     (['dmy'], [])
     """
-    found = _WORD.findall(_WEEKDAY.sub("", text.lower()))
-    words = " ".join(number or ("sep" if name == "sept" else name) for number, name in found)
+    text = re.sub(r"^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1-\2-\3", text)
+    parts = _WORD.findall(_WEEKDAY.sub("", text.lower()))
+    words = " ".join(number or ("sep" if name == "sept" else name) for number, name in parts)
     if date := _parse(words, _UNAMBIGUOUS):
         return {"dmy": date, "mdy": date}
     return {order: date for order, forms in _ORDERS.items() if (date := _parse(words, forms))}

@@ -6,7 +6,7 @@ import functools
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,37 +15,35 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamcm.limits import LINE_BYTES
-from streamcm.readers.header import TITLE_ROWS, Wanted
+from streamcm.readers.advice import RAGGED, Advice
+from streamcm.readers.header import TITLE_ROWS, fit, header_row
 from streamcm.readers.lines import Block, Text, after_last_line
-from streamcm.readers.options import Column
-from streamcm.readers.pieces import Batch, FileError, Piece, Table, whole
+from streamcm.readers.pieces import Batch, FileError, Piece, Positions, Table, whole
 
 _DELIMITERS = ",;\t|"
 _LAST_ODD_QUOTES = re.compile(rb'.*(")(?<!"")(?:"")*+(?!")', re.DOTALL)
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+# What is between a field's quotes: by RFC 4180, and as Spark writes it.
+_DOUBLING, _ESCAPING = rb'(?:[^"]++|"")*+', rb'(?:[^"\\]++|\\.)*+'
 
 
-def open_delimited(text: Text, wanted: Wanted) -> Table:
+def open_delimited(text: Text, wanted: Sequence[str], sql: str | None) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))  # its default is 128 KB
     top = _top(text)
-    delimiter, names, lines = max(
-        (_header(top, delimiter, wanted) for delimiter in _DELIMITERS),
-        key=lambda header: wanted.fit(header[1]),
-    )
+    headers = (_header(top, delimiter, wanted) for delimiter in _DELIMITERS)
+    delimiter, names, lines = max(headers, key=lambda header: fit(wanted, header[1]))
     mark = delimiter.encode()
     padded = any(line.count(mark) == line.count(mark + b" ") > 0 for line in top[lines - 1 :])
-    layout = _Layout(delimiter, padded, names, wanted.find(names))
     start = sum(map(len, top[:lines]))
 
-    def pieces() -> Iterator[Piece]:
+    def pieces(positions: Positions) -> Iterator[Piece]:
+        layout = _Layout(delimiter, padded, names, positions, sql)
         for block in text.blocks(start, layout.after_last_row):
-            yield Piece(
-                functools.partial(layout.decode, block),
-                functools.partial(layout.place, block),
-                block.progress,
-            )
+            decode = functools.partial(layout.decode, block)
+            yield Piece(decode, functools.partial(layout.place, block), block.progress)
 
-    return Table(pieces, decimal_point=delimiter == ",")
+    more = [RAGGED] if sql and RAGGED in wanted and RAGGED not in names else []
+    return Table([*names, *more], pieces, decimal_point=delimiter == ",")
 
 
 def _top(text: Text) -> list[bytearray]:
@@ -59,12 +57,14 @@ def _top(text: Text) -> list[bytearray]:
     return top
 
 
-def _header(top: list[bytearray], delimiter: str, wanted: Wanted) -> tuple[str, list[str], int]:
+def _header(
+    top: list[bytearray], delimiter: str, wanted: Sequence[str]
+) -> tuple[str, list[str], int]:
     """The best header with this delimiter, and the number of lines up to its end."""
     lines = (line.decode("utf-8-sig") for line in top)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [(names, reader.line_num) for names in reader]
-    return delimiter, *rows[wanted.header([names for names, _ in rows])]
+    return delimiter, *rows[header_row(wanted, [names for names, _ in rows])]
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,35 @@ class _Layout:
     delimiter: str
     padded: bool  # a space follows each delimiter, and Arrow takes a quote after it for text
     names: list[str]
-    found: dict[Column, int]
+    positions: Positions  # the one after the last name is that of RAGGED
+    sql: str | None
 
     def after_last_row(self, data: bytearray, end: int) -> int:
         """Where the last row before `end` stops: a line break inside quotes ends no row."""
+        if stop := self._spark_rows(data, end):
+            return stop
         while (end := after_last_line(data, end)) and (quote := self._open_quote(data, end)) >= 0:
             end = quote
         return end
+
+    def _spark_rows(self, data: bytearray, end: int) -> int:
+        """Where the rows before `end` stop if `\\"` is a quote, or 0 unless that explains more."""
+        if b"\\" not in data or b'\\"' not in data:
+            return 0
+        mark = re.escape(self.delimiter).encode()
+        stops = []
+        for quoted in (_DOUBLING, _ESCAPING):
+            field = rb'(?:"%s"|[^"\r\n%s]*+)' % (quoted, mark)
+            rows = re.compile(rb"(?s)(?:%s(?:%s%s)*+\r?\n)*+" % (field, mark, field))
+            stops.append(match.end() if (match := rows.match(data, 0, end)) else 0)
+        return stops[1] if stops[1] > stops[0] else 0
+
+    def _standard(self, block: Block) -> bytearray:
+        """The block's text, with any quote inside a field doubled."""
+        data = block.checked()
+        if b"\\" in data and self._spark_rows(data + b"\n", len(data) + 1) > len(data):
+            return bytearray(re.sub(rb'\\[\\"]', lambda pair: pair[0].replace(b'\\"', b'""'), data))
+        return data
 
     def _open_quote(self, data: bytearray, end: int) -> int:
         """The position of the quote that is still open at `end`, or -1.
@@ -97,20 +119,22 @@ class _Layout:
         return toggles[0] if len(toggles) % 2 else -1
 
     def decode(self, block: Block) -> list[Batch]:
-        data = block.checked()
-        if not (self.padded and b'"' in data):
+        data = self._standard(block)
+        if not (self.padded and b'"' in data) and not self._marks_ragged:
             with contextlib.suppress(pa.ArrowInvalid):
                 table = self._parse(data)
-                batch = {column: whole(table[str(at)]) for column, at in self.found.items()}
+                batch = {column: whole(table[str(at)]) for column, at in self.positions.items()}
                 if not _has_blank_row(batch) and self._quotes_hold(data, table.num_rows):
                     return [batch]
-        rows = [[cells[at] for at in self.found.values()] for _, cells in self._rows(block)]
+        rows = [cells for _, cells in self._rows(block)]
+        columns = self.positions.items()
         return [
-            {
-                column: pa.array([row[at] for row in rows], pa.string())
-                for at, column in enumerate(self.found)
-            }
+            {column: pa.array([row[at] for row in rows], pa.string()) for column, at in columns}
         ]
+
+    @property
+    def _marks_ragged(self) -> bool:
+        return len(self.names) in self.positions.values()
 
     def place(self, block: Block, row: int) -> str:
         line, _ = next(itertools.islice(self._rows(block), row, None))
@@ -120,7 +144,7 @@ class _Layout:
         # Everything is read as text: a guessed type would lose the zeros of `007`.
         types = {
             str(at): _DICTIONARY if column.repeats else pa.string()
-            for column, at in self.found.items()
+            for column, at in self.positions.items()
         }
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -149,7 +173,7 @@ class _Layout:
 
     def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not blank, with the line of the block on which it starts."""
-        lines = io.StringIO(block.checked().decode(), newline="")
+        lines = io.StringIO(self._standard(block).decode(), newline="")
         reader = csv.reader(
             # Spaces after a line's closing quote are harmless, but not to a strict reader.
             (
@@ -161,17 +185,19 @@ class _Layout:
             strict=True,
         )
         # A delimiter at the end of the header or of a row adds no column.
-        width = max(at for at, name in enumerate(self.names) if name.strip()) + 1
-        line = 0
+        width = max((at + 1 for at, name in enumerate(self.names) if name.strip()), default=0)
+        line, size = 0, len(self.names)
         try:
             for cells in reader:
                 if "".join(cells).strip():
-                    if len(cells) < width or "".join(cells[len(self.names) :]).strip():
+                    is_ragged = len(cells) < width or any(map(str.strip, cells[size:]))
+                    if is_ragged and not self._marks_ragged:
                         raise FileError(
-                            f"the header has {width} fields and this row has {len(cells)}",
+                            f"the header has {width} fields and this row has {len(cells)}: to leave "
+                            f"such rows out, give {Advice(RAGGED, self.sql).without_ragged()}",
                             block.place(line),
                         )
-                    yield line, cells
+                    yield line, [*(cells + [""] * size)[:size], str(is_ragged).lower()]
                 line = reader.line_num
         except csv.Error:
             raise FileError(

@@ -1,16 +1,20 @@
 """Finding the columns that the user named among those that a file has."""
 
+import functools
+import re
 import unicodedata
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from streamcm.readers.options import Column
 from streamcm.readers.pieces import FileError
 
 TITLE_ROWS = 100  # how far down a header is looked for
 _LISTED = 60
+_STEP = re.compile(r"""\.([^.\[]+)|\[(-?[0-9]{1,9})\]|\[["'](.*?)["']\]""")
+
+type Steps = tuple[str | int, ...]  # into a nested value: keys, and positions in lists
 
 
+@functools.lru_cache(1 << 12)
 def fold(name: str) -> str:
     """A name without its letter case and stray spaces.
 
@@ -20,45 +24,53 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """The columns to read, and the folder names that stand in for those a file lacks."""
+def paths(name: str) -> Iterator[tuple[str, Steps]]:
+    """Each way to read a name as a column and steps into it, the longest column first.
 
-    columns: Sequence[Column]
-    folders: Collection[str]
+    >>> list(paths("data.scores[0]"))
+    [('data.scores[0]', ()), ('data.scores', (0,)), ('data', ('scores', 0))]
+    """
+    yield name, ()
+    for at in reversed(range(1, len(name))):
+        if name[at] in ".[" and re.fullmatch(f"(?:{_STEP.pattern})+", name[at:]):
+            steps = _STEP.findall(name[at:])
+            yield name[:at], tuple(int(nth) if nth else key or quoted for key, nth, quoted in steps)
 
-    def missing(self, names: Collection[str]) -> list[str]:
-        """The wanted names that neither this row nor the folders have."""
-        there = {fold(name) for name in (*names, *self.folders)}
-        return [column.name for column in self.columns if fold(column.name) not in there]
 
-    def fit(self, names: Sequence[str]) -> tuple[int, int]:
-        """How much a row looks like the header, to compare rows by."""
-        return -len(self.missing(names)), sum(1 for name in names if name.strip())
+def missing(wanted: Sequence[str], names: Collection[str]) -> list[str]:
+    there = set(map(fold, names))
+    return [name for name in wanted if not any(fold(top) in there for top, _ in paths(name))]
 
-    def header(self, rows: Sequence[Sequence[str]]) -> int:
-        """The first row that holds every wanted column, else the one that comes closest."""
-        fits = [self.fit(row) for row in rows]
-        complete = (at for at, (missing, cells) in enumerate(fits) if cells and not missing)
-        return next(complete, fits.index(max(fits)))
 
-    def find(self, names: Sequence[str]) -> dict[Column, int]:
-        """Where each column is. The exact spelling wins over a loose one."""
-        found = {}
-        for column in self.columns:
-            exact = [at for at, name in enumerate(names) if name == column.name]
-            places = exact or [
-                at for at, name in enumerate(names) if fold(name) == fold(column.name)
-            ]
-            if len(places) > 1:
-                raise FileError(f"{len(places)} columns are named {column.name!r}: rename one")
-            if places:
-                found[column] = places[0]
-        if (missing := self.missing(names)) or not found:
-            there = [repr(name.strip()[:80]) for name in (*names, *self.folders) if name.strip()]
-            more = f" and {len(there) - _LISTED:,} more" if len(there) > _LISTED else ""
-            raise FileError(
-                f"there is no column {(missing or [self.columns[0].name])[0]!r}; "
-                f"the columns are {', '.join(there[:_LISTED]) or 'none'}{more}"
-            )
-        return found
+def fit(wanted: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
+    """How much a row looks like the header, to compare rows by."""
+    return -len(missing(wanted, names)), sum(1 for name in names if name.strip())
+
+
+def header_row(wanted: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+    """The first row that holds every wanted column, else the one that comes closest."""
+    fits: list[tuple[int, int]] = []
+    for row in rows:
+        absent, cells = fit(wanted, row)
+        if cells and not absent:
+            return len(fits)
+        fits.append((absent, cells))
+    return fits.index(max(fits))
+
+
+def locate(name: str, names: Sequence[str]) -> tuple[int, Steps]:
+    """Which of the columns a name means. The exact spelling wins over a loose one."""
+    for top, steps in paths(name):
+        exact = [at for at, other in enumerate(names) if other == top]
+        places = exact or [at for at, other in enumerate(names) if fold(other) == fold(top)]
+        if len(places) > 1:
+            raise FileError(f"{len(places)} columns are named {top!r}: rename one")
+        if places:
+            return places[0], steps
+    raise FileError(f"there is no column {name!r}; the columns are {listed(names)}")
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = [repr(name.strip()[:80]) for name in names if name.strip()]
+    more = f" and {len(shown) - _LISTED:,} more" if len(shown) > _LISTED else ""
+    return (", ".join(shown[:_LISTED]) or "none") + more

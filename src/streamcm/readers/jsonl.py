@@ -1,128 +1,124 @@
-"""JSON Lines. Arrow parses regular blocks; the json module takes and explains the rest."""
+"""JSON Lines. DuckDB parses the lines of a block."""
 
-import contextlib
 import functools
-import io
-import itertools
 import json
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.json
+import pyarrow.compute as pc
+lazy import duckdb
 
-from streamcm.readers.cells import to_array
-from streamcm.readers.header import Wanted, fold
+from streamcm.errors import RowError
+from streamcm.readers import nested
+from streamcm.readers.duck import evaluate, literal
+from streamcm.readers.header import fold, missing, paths
 from streamcm.readers.lines import Block, Text
-from streamcm.readers.options import Column, Kind
-from streamcm.readers.pieces import Batch, FileError, Piece, Table, whole
+from streamcm.readers.options import Column
+from streamcm.readers.pieces import Batch, FileError, Piece, Positions, Table
+from streamcm.values.columns import Array
 
-_SAMPLE = 50
-_fold = functools.lru_cache(4096)(fold)
+_NOT_AN_OBJECT = "not a whole JSON object: JSON Lines has one on each line"
 
 
-def open_jsonl(text: Text, wanted: Wanted) -> Table:
+def open_jsonl(text: Text, wanted: Sequence[str]) -> Table:
     names = _keys(text, wanted)
-    keys = {column: names[at] for column, at in wanted.find(names).items()}
 
-    def pieces() -> Iterator[Piece]:
+    def pieces(positions: Positions) -> Iterator[Piece]:
+        keys = {column: names[at] for column, at in positions.items()}
         for block in text.blocks():
-            yield Piece(
-                functools.partial(_decode, block, keys),
-                functools.partial(_place, block),
-                block.progress,
-            )
+            decode = functools.partial(_decode, block, keys)
+            yield Piece(decode, functools.partial(_place, block), block.progress)
 
-    return Table(pieces)
+    return Table(names, pieces)
 
 
-def _keys(text: Text, wanted: Wanted) -> list[str]:
+def _keys(text: Text, wanted: Sequence[str]) -> list[str]:
     """The keys of the first records, and of later ones while a wanted key has not appeared."""
-    keys: dict[str, Any] = {}
+    keys: list[str] = []
     for block in text.blocks():
-        if not keys or any(_may_hold(block.data, name) for name in wanted.missing(keys)):
-            for _, record in _records(block):
-                before = len(keys)
-                keys |= record
-                if len(keys) > before and not wanted.missing(keys):
-                    return list(keys)
-    return list(keys)
+        lowered = block.data.lower()
+        tops = (top for name in missing(wanted, keys) for top, _ in paths(name))
+        if not keys or any(not top.isascii() or fold(top).encode() in lowered for top in tops):
+            for key in nested.json_keys(_records(block)[0]):
+                if key not in keys and (key in wanted or fold(key) not in map(fold, keys)):
+                    keys.append(key)
+        if keys and not missing(wanted, keys):
+            break
+    if not keys:
+        raise FileError(_NOT_AN_OBJECT, "line 1")
+    return keys
 
 
-def _may_hold(data: bytearray, name: str) -> bool:
-    return not name.isascii() or name.strip().lower().encode() in data.lower()
-
-
-def _decode(block: Block, keys: dict[Column, str]) -> list[Batch]:
-    with contextlib.suppress(pa.ArrowInvalid):
-        if batch := _parse(block, keys):
-            return [batch]
-    cells: dict[Column, list[Any]] = {column: [] for column in keys}
-    for line, record in _records(block):
-        for column, key in keys.items():
-            cell = record[key] if key in record else _loosely(record, key)
-            if isinstance(cell, dict | list):
-                raise FileError(
-                    f"{key!r} holds a list or an object, not a value", block.place(line)
-                )
-            cells[column].append(cell)
-    try:
-        return [{column: to_array(values, column.kind) for column, values in cells.items()}]
-    except UnicodeEncodeError as error:
-        raise FileError(f"the text {error.object[:80]!r} holds half of a character") from None
-
-
-def _loosely(record: dict[str, Any], key: str) -> Any:
-    return next((value for name, value in record.items() if _fold(name) == _fold(key)), None)
-
-
-def _parse(block: Block, keys: dict[Column, str]) -> Batch | None:
-    """The block, if each key keeps its spelling and the type that it has in the first records."""
+def _records(block: Block) -> tuple[pa.Array, Array]:
+    """The lines that are not blank, without a copy where none is, and their numbers."""
     data = block.checked()
-    sample = [record for _, record in itertools.islice(_records(block), _SAMPLE)]
-    fields = {(key, _type(sample, key, column.kind)) for column, key in keys.items()}
-    if not sample or len(fields) > len(set(keys.values())):
-        return None
-    table = pyarrow.json.read_json(
-        pa.BufferReader(data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        pyarrow.json.ParseOptions(pa.schema(list(fields)), unexpected_field_behavior="ignore"),
-    )
-    if all(table[key].null_count for key in keys.values()):
-        return None  # before version 27, Arrow takes a line of `null` for an empty record
-    for key in keys.values():
-        quoted = f'"{key}"'.encode()
-        if table[key].null_count and data.lower().count(quoted.lower()) > data.count(quoted):
-            return None
-    return {column: whole(table[key]) for column, key in keys.items()}
-
-
-def _type(sample: list[dict[str, Any]], key: str, kind: Kind) -> pa.DataType:
-    types = {type(record.get(key)) for record in sample}
-    if str in types:
-        return pa.string()
-    if bool in types:
-        return pa.bool_()
-    if kind == "number" or (float in types and kind not in ("id", "text")):
-        return pa.float64()
-    return pa.int64() if int in types or kind == "label" else pa.string()
-
-
-def _records(block: Block) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each record, with its line in the block."""
-    for line, text in enumerate(io.TextIOWrapper(io.BytesIO(block.checked()), "utf-8")):
-        if text.strip():
-            try:
-                record = json.loads(text)
-            except ValueError, RecursionError:
-                record = None
-            if not isinstance(record, dict):
-                raise FileError(
-                    "not a whole JSON object: JSON Lines has one on each line", block.place(line)
-                )
-            yield line, record
+    octets = np.frombuffer(data, np.uint8)
+    breaks = np.flatnonzero(octets[:-1] == ord("\n" if b"\n" in data else "\r"))
+    ends = np.concatenate([[0], breaks + 1, [len(data)]]).astype(np.int32)
+    lines = pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(data))
+    numbers = np.arange(len(lines))
+    if len(data) and (octets[ends[:-1]] == ord("{")).all():
+        return lines, numbers
+    lines = pc.utf8_trim_whitespace(lines)
+    numbers = numbers[np.asarray(pc.not_equal(lines, ""))]
+    lines = lines.take(numbers)
+    if (row := pc.index(pc.starts_with(lines, "{"), False).as_py()) >= 0:
+        raise FileError(_NOT_AN_OBJECT, block.place(numbers[row]))
+    return lines, numbers
 
 
 def _place(block: Block, row: int) -> str:
-    line, _ = next(itertools.islice(_records(block), row, None))
-    return block.place(line)
+    return block.place(_records(block)[1][row])
+
+
+def _decode(block: Block, keys: Mapping[Column, str]) -> list[Batch]:
+    records, _ = _records(block)
+    if not len(records):
+        return []
+    # Numbers are quicker as such, unless the file has them as text, which may be "1.234".
+    types = dict.fromkeys(keys.values(), "DOUBLE")
+    for column, key in keys.items():
+        as_number = re.escape(json.dumps(key)) + r"\s*:\s*-?[0-9]"
+        if column.kind != "number" or not re.search(as_number, records[0].as_py()):
+            types[key] = "VARCHAR"
+    types = {key: kind for key, kind in types.items() if _is_only_spelling(key, types)}
+    try:
+        structure = literal(json.dumps(types or {"_": "VARCHAR"}))
+        parsed = evaluate(f"json_transform(text, {structure})", records)
+    except duckdb.InvalidInputException:
+        row = pc.index(evaluate("json_valid(text)", records), False).as_py()
+        raise FileError(_NOT_AN_OBJECT, _place(block, row)) from None
+    batch = {}
+    for column, key in keys.items():
+        try:
+            values = parsed.field(key) if key in types else None
+            batch[column] = _values(block, records, column, key, values)
+        except RowError as error:
+            place = _place(block, error.row or 0)
+            raise FileError(f"column {column.name!r} {error.problem}", place) from None
+    return [batch]
+
+
+def _is_only_spelling(key: str, keys: Mapping[str, str]) -> bool:
+    """DuckDB cannot put `y` and `Y` into one record."""
+    return sum(other.lower() == key.lower() for other in keys) == 1
+
+
+def _values(
+    block: Block, records: pa.Array, column: Column, key: str, values: pa.Array | None
+) -> pa.Array:
+    """A column that was parsed with the others, or parsed again where that gave nulls."""
+    if values is None or (values.null_count and pa.types.is_floating(values.type)):
+        values = nested.json_field(records, key, column.kind)  # a null may be text, such as "$5"
+    elif pa.types.is_string(values.type):
+        nested.check_single(records, key, values, column.kind)
+    quoted = json.dumps(key).encode()
+    if values.null_count and block.data.lower().count(quoted.lower()) > block.data.count(quoted):
+        for other in nested.json_keys(records):
+            if other != key and fold(other) == fold(key):
+                has_key = evaluate(f"json_exists(text, {nested.json_path(key)})", records)
+                filled = pc.coalesce(values, nested.json_field(records, other, column.kind))
+                values = pc.if_else(has_key, values, filled)
+    return values

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,10 @@ BLOCK_BYTES = LINE_BYTES
 # The top of a file is read more than once: for its header, and for each column's spelling.
 FIRST_BLOCK_BYTES = 256 << 10
 
+_COMPRESSED = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<bz2>BZh[1-9]1AY&SY)"
+)
+
 
 def after_last_line(data: bytearray, end: int) -> int:
     """Where the last whole line before `end` stops, or 0."""
@@ -25,12 +30,12 @@ def after_last_line(data: bytearray, end: int) -> int:
 
 
 @contextlib.contextmanager
-def unzipped(path: Path) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
+def decompressed(path: Path) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
     """The content of a file, and the file itself, whose position tells the progress."""
     with reading_bytes(), pa.OSFile(os.fsencode(path)) as file:
-        is_gzip = file.read(2) == b"\x1f\x8b"
+        codec = _COMPRESSED.match(file.read(10))
         file.seek(0)
-        yield pa.CompressedInputStream(file, "gzip") if is_gzip else file, file
+        yield pa.CompressedInputStream(file, codec.lastgroup) if codec else file, file
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Text:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
-        with unzipped(self.path) as (stream, file):
+        with decompressed(self.path) as (stream, file):
             try:
                 yield pa.transcoding_input_stream(stream, self.encoding, "utf-8"), file
             except UnicodeError:
@@ -117,4 +122,4 @@ def _extended(rest: bytearray, stream: pa.NativeFile, amount: int) -> bytearray:
 
 
 def _undecodable(encoding: str) -> str:
-    return f"the text is not {encoding}: name its encoding with --encoding (cp1252, utf-16, ...)"
+    return f"the text is not {encoding}: name its encoding with `encoding` (cp1252, utf-16, ...)"

@@ -1,18 +1,25 @@
 """Numbers, with either decimal mark, thousands separators and currency signs."""
 
 import functools
+import re
 import string
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcm.errors import RowError
-from streamcm.readers.text import Survey, is_text, present, refuse, try_cast
+from streamcm.errors import RowError, argument
+from streamcm.readers.advice import Advice
+from streamcm.readers.duck import literal
+from streamcm.readers.text import Survey, present, refuse
+from streamcm.values.columns import is_text, try_cast
 
 _GAPS = " '’\u00a0\u202f\u2009"
 _SIGNS = "$€£¥￥₹₩₽₺₪₫₴₦₱฿"
 _CURRENCY = r"(?:[A-Z]{1,2}\$|[A-Z]{3}|kr\.?|zł|Kč|Ft)"
-_AROUND = rf"^{_CURRENCY}[{_GAPS}]*([-+\d.,])|(\d)[{_GAPS}]*{_CURRENCY}$"
+_AROUND = rf"^(-?){_CURRENCY}[{_GAPS}]*([-+\d.,])|(\d)[{_GAPS}]*{_CURRENCY}$"
+_SAME_CURRENCY = {"€": "EUR", "£": "GBP", "₹": "INR", "US$": "USD"}  # but `$` is many
+_AROUND_CURRENCY = f"0123456789.,+-−(){_GAPS}"
+_SIGN = re.compile(f"{_CURRENCY}|[{_SIGNS}](?!.*[A-Z]{{3}})")  # in `$5 CAD`, the code
 _OTHER = {".": ",", ",": "."}
 _NAMES = {".": "point", ",": "comma"}
 _THOUSANDS = {
@@ -24,14 +31,23 @@ _SPELLED = {
     r"|\d+(?:[.,]\d*)?e[+-]?\d+|nan|inf|infinity)$"
     for mark, thousands in _THOUSANDS.items()
 }
-_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 class Numbers:
     """One column of numbers. Its first value that only one decimal mark explains sets the mark."""
 
-    def __init__(self, decimal: str | None, survey: Survey, decimal_point: bool) -> None:
+    def __init__(
+        self,
+        decimal: str | None,
+        survey: Survey,
+        decimal_point: bool,
+        advice: Advice,
+        currency: dict[str, str],
+    ) -> None:
+        """`currency` holds the first one that the column has had, in any of the files."""
         self._decimal, self._survey, self._decimal_point = decimal, survey, decimal_point
+        self._advice, self._currency = advice, currency
 
     def __call__(self, values: pa.Array) -> pa.Array:
         if not is_text(values):
@@ -48,7 +64,24 @@ class Numbers:
         if (bad := pc.invert(pc.match_substring_regex(bare, _SPELLED[mark]))).true_count:
             row = pc.index(bad, True).as_py()
             raise RowError("", row, text[row].as_py(), self._why_not(bare[row], mark))
+        if plain is None:
+            self._refuse_second_currency(text, mark)
         return _to_float(bare, mark)
+
+    def _refuse_second_currency(self, text: pa.Array, mark: str) -> None:
+        signs = pc.utf8_trim(present(text), _AROUND_CURRENCY).dictionary_encode()
+        for entry, sign in enumerate(signs.dictionary.to_pylist()):
+            if sign.lower() in ("", "e", "inf", "infinity") or not (match := _SIGN.search(sign)):
+                continue
+            currency = _SAME_CURRENCY.get(match[0], match[0])
+            if (first := self._currency.setdefault(self._advice.name, currency)) != currency:
+                column = self._advice.column
+                number = f"regexp_replace({column}, '[^0-9{mark}-]', '', 'g')"
+                number = number if mark == "." else f"replace({number}, ',', '.')"
+                rate = f"if(contains({column}, {literal(match[0])}), RATE, 1)"
+                query = self._advice.replacing(f"{number}::DOUBLE * {rate}")
+                reason = f"but other rows are in {first}: convert it at your RATE with {query}"
+                refuse(text, pc.equal(signs.indices, entry), reason)
 
     @functools.cached_property
     def _mark(self) -> str | None:
@@ -62,7 +95,7 @@ class Numbers:
         return None
 
     def _refuse_ambiguous(self, text: pa.Array, bare: pa.Array) -> None:
-        bad = pc.match_substring_regex(bare, _AMBIGUOUS)
+        bad = pc.match_substring_regex(bare, AMBIGUOUS)
         if self._decimal_point:
             bad = pc.and_(bad, pc.match_substring(bare, ","))
         if bad.true_count:
@@ -70,13 +103,13 @@ class Numbers:
                 text,
                 bad,
                 "which may be thousands or a fraction: "
-                "name the decimal mark with --decimal . or --decimal ,",
+                f"name the decimal mark with {argument('decimal', '.')} or {argument('decimal', ',')}",
             )
 
     def _why_not(self, value: pa.Scalar, mark: str) -> str:
         if not pc.match_substring_regex(value, _SPELLED[_OTHER[mark]]).as_py():
             return "which is not a number"
-        who = "--decimal asks for" if self._decimal else "earlier rows have"
+        who = "`decimal` asks for" if self._decimal else "earlier rows have"
         return f"but {who} a decimal {_NAMES[mark]}"
 
 
@@ -88,11 +121,16 @@ def _may_hold(text: pa.Array, characters: str) -> list[str]:
 
 def _bare(text: pa.Array) -> pa.Array:
     """The numbers without spaces and currencies around them."""
-    text = pc.utf8_trim(present(text), _SIGNS + _GAPS)
+    text = present(text)
     if _may_hold(text, "−"):
         text = pc.replace_substring(text, "−", "-")
+    if _may_hold(text, "(-"):  # a refund may be -$5, ($5) or 5-
+        negative = r"^(?:\((.*)\)|(.*\d)-|-(.*))$"
+        text = pc.replace_substring_regex(text, negative, r"-\1\2\3")
+        text = pc.replace_substring_regex(text, rf"^-[{_SIGNS}][{_GAPS}]*", "-")
+    text = pc.utf8_trim(text, _SIGNS + _GAPS)
     if _may_hold(text, string.ascii_uppercase + "kz"):
-        text = pc.replace_substring_regex(text, _AROUND, r"\1\2")
+        text = pc.replace_substring_regex(text, _AROUND, r"\1\2\3")
     return text
 
 

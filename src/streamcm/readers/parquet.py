@@ -1,66 +1,90 @@
 """Parquet: only the wanted columns, a few row groups to a piece."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamcm.readers.header import Wanted
-from streamcm.readers.pieces import Batch, FileError, Piece, Table, reading_bytes, whole
+from streamcm.readers.pieces import (
+    BATCH_ROWS,
+    Batch,
+    Piece,
+    Positions,
+    Table,
+    length,
+    reading_bytes,
+    row_after,
+    whole,
+)
+from streamcm.values.times import TIMESTAMP
 
-BATCH_ROWS = 1 << 17
 # A piece's results wait for its last batch, so a larger row group is cut into several pieces.
 PIECE_ROWS = 1 << 21
 
 
-def open_parquet(path: Path, wanted: Wanted) -> Table:
+def open_parquet(path: Path) -> Table:
     with reading_bytes(), pq.ParquetFile(path) as file:
         metadata, schema = file.metadata, file.schema_arrow
-    names = {column: schema.names[at] for column, at in wanted.find(schema.names).items()}
-    selected = list(dict.fromkeys(names.values()))
-    for name in selected:
-        if pa.types.is_nested(schema.field(name).type):
-            raise FileError(f"column {name!r} holds lists or records, not single values")
-    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    leaves = {leaf.path: (at, leaf.physical_type) for at, leaf in enumerate(metadata.schema)}
+    # INT96, which Spark writes, is an instant, though it names no zone.
+    instants = {name for name, (_, physical) in leaves.items() if physical == "INT96"}
 
-    def decode(groups: list[int], threads: bool = False) -> Iterator[Batch]:
-        with (
-            reading_bytes(),
-            pq.ParquetFile(
-                path,
-                metadata=metadata,
-                read_dictionary=[name for column, name in names.items() if column.repeats],
-                buffer_size=1 << 16,  # else each column of a row group is loaded whole
-                pre_buffer=False,
-                coerce_int96_timestamp_unit="us",  # nanoseconds would wrap at the year 2262
-                page_checksum_verification=True,
-            ) as file,
-        ):
-            if len(groups) > 1:
-                table = file.read_row_groups(groups, selected, use_threads=False)
-                yield {column: whole(table[name]) for column, name in names.items()}
-            else:
-                for batch in file.iter_batches(BATCH_ROWS, groups, selected, use_threads=threads):
-                    yield {column: batch[name] for column, name in names.items()}
+    def is_dictionary(name: str) -> bool:
+        """Whether Arrow can read it as one, which it cannot from the delta encodings."""
+        at, physical = leaves.get(name, (0, None))
+        encodings = (encoding for group in groups for encoding in group.column(at).encodings)
+        return physical == "BYTE_ARRAY" and not any("DELTA" in encoding for encoding in encodings)
 
-    def pieces() -> Iterator[Piece]:
+    def pieces(positions: Positions) -> Iterator[Piece]:
+        names = {column: schema.names[at] for column, at in positions.items()}
+        selected = list(dict.fromkeys(names.values()))
+        repeating = [name for column, name in names.items() if column.repeats]
+        dictionaries = list(filter(is_dictionary, repeating))
+
+        def batch_of(arrays: Callable[[str], pa.Array]) -> Batch:
+            return {
+                column: arrays(name).cast(TIMESTAMP) if name in instants else arrays(name)
+                for column, name in names.items()
+            }
+
+        def decode(run: list[int], threads: bool = False) -> Iterator[Batch]:
+            with (
+                reading_bytes(),
+                pq.ParquetFile(
+                    path,
+                    metadata=metadata,
+                    read_dictionary=dictionaries,
+                    buffer_size=1 << 16,  # else each column of a row group is loaded whole
+                    pre_buffer=False,
+                    coerce_int96_timestamp_unit="us",  # nanoseconds would wrap at the year 2262
+                    page_checksum_verification=True,
+                ) as file,
+            ):
+                if len(run) > 1:
+                    table = file.read_row_groups(run, selected, use_threads=False)
+                    yield batch_of(lambda name: whole(table[name]))
+                else:
+                    for batch in file.iter_batches(BATCH_ROWS, run, selected, use_threads=threads):
+                        yield batch_of(batch.column)
+
         done = 0
-        for groups, rows in _runs(sizes):
+        for run, rows in _runs([group.num_rows for group in groups]):
             if rows <= PIECE_ROWS:
-                parts = iter([(functools.partial(decode, groups), rows)])
+                parts = iter([(functools.partial(decode, run), rows)])
             else:
                 # A row group decodes only from its start: do that here, a thread to a column.
-                parts = (
-                    (functools.partial(iter, [batch]), len(batch[next(iter(names))]))
-                    for batch in decode(groups, threads=True)
-                )
-            for part, length in parts:
-                yield Piece(part, functools.partial(_place, done), (done + length) / sum(sizes))
-                done += length
+                batches = decode(run, threads=True)
+                parts = ((functools.partial(iter, [batch]), length(batch)) for batch in batches)
+            for part, size in parts:
+                progress = (done + size) / metadata.num_rows
+                yield Piece(part, functools.partial(row_after, done), progress)
+                done += size
 
-    return Table(pieces)
+    types = [TIMESTAMP if field.name in instants else field.type for field in schema]
+    return Table(schema.names, pieces, types)
 
 
 def _runs(sizes: list[int]) -> Iterator[tuple[list[int], int]]:
@@ -79,7 +103,3 @@ def _runs(sizes: list[int]) -> Iterator[tuple[list[int], int]]:
         rows += size
     if rows:
         yield groups, rows
-
-
-def _place(before: int, row: int) -> str:
-    return f"row {before + row + 1}"

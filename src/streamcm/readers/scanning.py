@@ -1,28 +1,29 @@
-"""Streaming files through a function, on threads."""
+"""Streaming sources through a function, on threads."""
 
 import collections
 import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from streamcm import threads
-from streamcm.errors import InputError, RowError
-from streamcm.readers.files import Source
-from streamcm.readers.formats import open_table
-from streamcm.readers.header import Wanted, fold
-from streamcm.readers.labels import Labels, flags
+from streamcm.errors import RowError
+from streamcm.readers.advice import Advice, way_out
+from streamcm.readers.labels import Labels
+from streamcm.readers.nested import NOT_A_VALUE
 from streamcm.readers.numbers import Numbers
 from streamcm.readers.options import Column, Options
-from streamcm.readers.pieces import Batch, FileError, Piece, Table
-from streamcm.readers.text import ids, is_text, segments
+from streamcm.readers.pieces import Batch, FileError, Piece, Source, Table, length, naming
+from streamcm.readers.selection import Selection
 from streamcm.readers.times import Times
+from streamcm.values.columns import is_text
 
-type _Task = tuple[Source, "_Reading", Piece]
+type _Task = tuple[Source, _Reading, Piece]
 
-_SURVEY_ROWS = 1 << 13  # the first few rows nearly always settle a column
+_SURVEY_ROWS = 1 << 10  # the first few rows nearly always settle a column
 _NOTHING = Piece(tuple, str, 1.0)
 
 
@@ -33,39 +34,41 @@ def scan[T](
     work: Callable[[dict[str, pa.Array]], T],
     advance: Callable[[int], object] | None = None,
 ) -> Iterator[tuple[Source, Iterator[T]]]:
-    """Yield each file with `work(batch)` of its batches, all in order.
+    """Yield each source with `work(batch)` of its batches, all in order.
 
     Parameters
     ----------
     columns
-        The file's column for each key of a batch.
+        The source's column for each key of a batch. Times come as UTC timestamps, and labels and
+        numbers are never spelled out. The rest is for `streamcm.values` to read.
     work
-        Runs on several threads at once, and ahead into the next files. A `RowError` that names a
+        Runs on several threads at once, and ahead into the next sources. A `RowError` that names a
         key of the batch becomes an `InputError` that names the file, the line and the column.
     advance
-        Is told of progress, in bytes that sum to the sizes of the files.
+        Is told of progress, in bytes that sum to the sizes of the sources.
     """
     opened: dict[Source, contextlib.ExitStack] = collections.defaultdict(contextlib.ExitStack)
+    request = _Request(columns, options)
+    wanted = list(dict.fromkeys(columns.values()))
 
     def tasks() -> Iterator[_Task]:
         for source in sources:
-            wanted = Wanted(list(dict.fromkeys(columns.values())), source.partition)
-            with _naming(source):
-                table = opened[source].enter_context(open_table(source, wanted, options))
-                reading = _Reading(table, columns, source.partition, options)
-                pieces = table.pieces()
+            with naming(source):
+                table = opened[source].enter_context(source.open(wanted, options))
+                reading = _Reading(table, source, request)
+                pieces = reading.selection.pieces()
                 for piece in itertools.chain([next(pieces, _NOTHING)], pieces):
                     yield source, reading, piece
 
     def run(task: _Task) -> tuple[Source, float, list[T]]:
         source, reading, piece = task
-        with _naming(source):
+        with naming(source):
             return source, piece.progress, reading.run(piece, work)
 
     def results(source: Source, ran: Iterable[tuple[Source, float, list[T]]]) -> Iterator[T]:
         done = 0
-        for _, progress, found in itertools.chain(ran, [(source, 1.0, [])]):
-            yield from found
+        for _, progress, outcomes in itertools.chain(ran, [(source, 1.0, [])]):
+            yield from outcomes
             position = min(int(progress * source.size), source.size)
             if advance:
                 advance(position - done)
@@ -82,103 +85,80 @@ def scan[T](
             stack.close()
 
 
-@contextlib.contextmanager
-def _naming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except FileError as error:
-        place = f", {error.place}" if error.place else ""
-        raise InputError(f"{source.name}{place}: {error}") from None
+@dataclass(frozen=True)
+class _Request:
+    """What is asked of all the sources, and what they have to agree on."""
+
+    columns: Mapping[str, Column]
+    options: Options
+    cases: dict[str, str] = field(default_factory=dict)  # of labels
+    currencies: dict[str, str] = field(default_factory=dict)  # by column
 
 
 class _Reading:
-    """One pass over a file, with what its columns have shown of their spelling."""
+    """One pass over a source, with what its columns have shown of their spelling."""
 
-    def __init__(
-        self,
-        table: Table,
-        columns: Mapping[str, Column],
-        folders: Mapping[str, str],
-        options: Options,
-    ) -> None:
-        self._table, self._columns = table, columns
-        self._folders = {fold(name): value for name, value in folders.items()}
-        seen: dict[str, str] = {}
-        self._converters = {
-            column: self._converter(column, options, seen) for column in columns.values()
+    def __init__(self, table: Table, source: Source, request: _Request) -> None:
+        self._columns, self._options = request.columns, request.options
+        self.selection = Selection(table, self._columns.values(), source.folders)
+        self._spellings = {
+            column: self._spelling(column, table, request) for column in self._columns.values()
         }
 
     def run[T](self, piece: Piece, work: Callable[[dict[str, pa.Array]], T]) -> list[T]:
         results, before = [], 0
-        for batch in _decoded(piece):
+        for batch in piece.decode():
             try:
-                values = {name: self._convert(name, batch) for name in self._columns}
-                results.append(work(values))
+                results.append(work({key: self._convert(key, batch) for key in self._columns}))
             except RowError as error:
-                column = self._columns.get(error.name)
-                subject = f"column {column.name!r}" if column else error.name
                 place = None if error.row is None else piece.place(before + error.row)
-                problem = f"is empty, {error.reason}" if error.value is None else error.problem
-                raise FileError(f"{subject} {problem}", place) from None
-            before += _length(batch)
+                raise FileError(self._explained(error, batch), place) from None
+            before += length(batch)
         return results
 
-    def _convert(self, name: str, batch: Batch) -> pa.Array:
-        column = self._columns[name]
-        values = self._raw(column, batch)
+    def _explained(self, error: RowError, batch: Batch) -> str:
+        if (column := self._columns.get(error.name)) is None:
+            return f"{error.name} {error.problem}"
+        problem = error.problem
+        if error.value is None:
+            cell = None if error.row is None else batch[column][error.row].as_py()
+            problem = f"is {repr(cell) if cell else 'empty'}, {error.reason}"
+        advice = way_out(column, batch[column], error, self._options)
+        return f"column {column.name!r} {problem}{advice}"
+
+    def _convert(self, key: str, batch: Batch) -> pa.Array:
+        column = self._columns[key]
+        values = batch[column]
+        if pa.types.is_nested(values.type):
+            raise FileError(f"column {column.name!r} is {NOT_A_VALUE}")
         try:
-            return self._converters[column](_plain(values, column))
+            return self._spellings[column](values)
         except RowError as error:
-            raise RowError(name, error.row, error.value, error.reason) from None
+            raise RowError(key, error.row, error.value, error.reason) from None
         except pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError:
             raise FileError(
                 f"column {column.name!r} has type {values.type}, "
                 f"which cannot be read as {column.kind} values"
             ) from None
 
-    def _raw(self, column: Column, batch: Batch) -> pa.Array:
-        if column in batch:
-            return batch[column]
-        return pa.repeat(self._folders[fold(column.name)], _length(batch))
-
-    def _converter(
-        self, column: Column, options: Options, seen: dict[str, str]
+    def _spelling(
+        self, column: Column, table: Table, request: _Request
     ) -> Callable[[pa.Array], pa.Array]:
-        survey = functools.partial(self._survey, column)
+        options, survey = request.options, functools.partial(_survey, self.selection, column)
         match column.kind:
             case "label":
-                return Labels(options.labels or (), survey, seen)
+                return Labels(options.labels or (), survey, request.cases)
             case "number":
-                return Numbers(options.decimal, survey, self._table.decimal_point)
+                advice = Advice(column.name, options.sql)
+                point = table.decimal_point
+                return Numbers(options.decimal, survey, point, advice, request.currencies)
             case "time":
                 return Times(options, survey)
-        return {"text": segments, "id": ids, "flag": flags}[column.kind]
-
-    def _survey(self, column: Column) -> Iterator[pa.Array]:
-        for piece in self._table.pieces():
-            for batch in _decoded(piece):
-                values = _plain(self._raw(column, batch), column)
-                if is_text(values) or column.kind == "label":
-                    for start in range(0, len(values), _SURVEY_ROWS):
-                        yield values.slice(start, _SURVEY_ROWS).cast(pa.string())
+        return lambda values: values
 
 
-def _decoded(piece: Piece) -> Iterator[Batch]:
-    return filter(_length, piece.decode())
-
-
-def _length(batch: Batch) -> int:
-    return len(next(iter(batch.values())))
-
-
-def _plain(values: pa.Array, column: Column) -> pa.Array:
-    """Rarer Arrow types as the common ones that the spellings know."""
-    if pa.types.is_decimal(values.type):
-        # Through text, since Arrow's own cast to float can miss 0.87 by a bit.
-        text = values.cast(pa.string())
-        return text.cast(pa.float64()) if column.kind == "number" else text
-    if pa.types.is_null(values.type) or pa.types.is_string_view(values.type):
-        return values.cast(pa.string())
-    if pa.types.is_dictionary(values.type) and not is_text(values):
-        return values.dictionary_decode()
-    return values
+def _survey(selection: Selection, column: Column) -> Iterator[pa.Array]:
+    for batch in selection.batches():
+        if is_text(values := batch[column]):
+            for start in range(0, len(values), _SURVEY_ROWS):
+                yield values.slice(start, _SURVEY_ROWS).cast(pa.string())

@@ -13,7 +13,7 @@ from streamcm.counts.schema import FIELDS, NO_SCORE
 from streamcm.timeline.encoder import Encoder, hidden
 from streamcm.timeline.settings import Codebooks
 from streamcm.values import columns, times
-from streamcm.values.columns import is_missing, one_non_negative
+from streamcm.values.columns import one_non_negative
 from streamcm.values.times import NEVER
 
 ROWS_AT_ONCE = 8192
@@ -97,7 +97,7 @@ class RowBuffer:
         return columns.one(self._encoder.settings.bins.check, score, "y_score")
 
     def _label_time(self, time: Any) -> int:
-        return NEVER if is_missing(time) else times.instant(time, "label_time", self._unit)
+        return NEVER if times.is_no_time(time) else times.instant(time, "label_time", self._unit)
 
     def _codes(
         self, y_true: Any, y_pred: Any, unscored: bool, segment: Any, model: Any, observable: Any

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from streamcm.counts.rows import Rows
-from streamcm.errors import InputError, RowError
+from streamcm.errors import InputError
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import columns, times
 from streamcm.values.bins import as_threshold
 from streamcm.values.codebook import LabelBook, as_text, brief
-from streamcm.values.columns import Array, Column, as_column, cut, is_missing
+from streamcm.values.columns import Array, Column, as_column, cut
+from streamcm.values.labels import flags
 
 type Check = Callable[[Column, str], Array]
 
@@ -35,7 +36,7 @@ class Encoder:
         if self.threshold is not None and len(settings.labels) > 2:
             raise InputError("a threshold is for scores, which need exactly two labels")
         if settings.bins.is_default and not 0 <= (self.threshold or 0) <= 1:
-            raise InputError(f"threshold is {threshold!r}: for scores outside [0, 1], give edges")
+            raise InputError(f"threshold is {threshold!r}: for scores outside [0, 1], give `edges`")
         self.truths = LabelBook(settings.labels, missing="skip")
         self.labels = LabelBook(settings.labels)
 
@@ -46,9 +47,9 @@ class Encoder:
         if has_score and len(self.settings.labels) > 2:
             raise InputError(f"scores tell two classes apart, not {brief(self.settings.labels)}")
         if not has_prediction and not has_score:
-            raise InputError("a row needs y_pred, or y_score with a threshold")
+            raise InputError("a row needs `y_pred`, or `y_score` with a `threshold`")
         if not has_prediction and self.threshold is None:
-            raise InputError("y_score needs a threshold, which has no default, or y_pred beside it")
+            raise InputError("`y_score` needs a `threshold`, which has no default, or `y_pred`")
         if has_score:
             _ = self.settings.positive
 
@@ -131,11 +132,4 @@ def no_time() -> InputError:
 
 
 def hidden(observable: Column, name: str) -> Array:
-    codes, values = columns.factorize(observable)
-    values = values.to_pylist() if hasattr(values, "to_pylist") else values
-    table = np.array([-1 if is_missing(v) or v not in (0, 1) else 1 - int(v) for v in values])
-    flags: Array = table.take(codes)
-    if flags.min() < 0:
-        row = int(flags.argmin())
-        raise RowError(name, row, values[codes[row]], "but it has to be True or False")
-    return flags
+    return (~flags(observable, name)).view(np.int8)

@@ -14,7 +14,7 @@ from streamcm.counts.table import Table
 from streamcm.errors import InputError
 from streamcm.values import times
 from streamcm.values.bins import Bins
-from streamcm.values.codebook import Label, LabelBook, TextBook, as_label, brief
+from streamcm.values.codebook import Label, LabelBook, SegmentBook, TextBook, as_label, brief
 from streamcm.values.columns import Array
 
 type Codebooks = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
@@ -86,7 +86,7 @@ class Settings:
         return [SEGMENT + name for name in self.by]
 
     def new_codebooks(self) -> Codebooks:
-        return {name: TextBook() for name in ("model", *self.segments)}
+        return {"model": TextBook()} | {key: SegmentBook() for key in self.segments}
 
     @property
     def positive(self) -> int:
@@ -182,7 +182,7 @@ def recoding(
         tables = {"truth": table, "pred": table}
     for name, book in old.items():
         if book is not codebooks[name] and book.values != codebooks[name].values[: len(book)]:
-            codes = [codebooks[name].add(value) for value in book.values.copy()]
+            codes = [codebooks[name].admit(value) for value in book.values.copy()]
             if codes != list(range(len(codes))):
                 tables[name] = np.array(codes, np.int32)
     return functools.partial(_recoded, tables)

@@ -24,7 +24,7 @@ from streamcm.timeline.query import Query
 from streamcm.timeline.selection import Selection
 from streamcm.timeline.settings import Codebooks, Settings, check_room, recoding
 from streamcm.values import times
-from streamcm.values.codebook import Label, TextBook
+from streamcm.values.codebook import Label
 lazy from streamcm.plots.chart import over_time
 lazy from streamcm.sealed import Sealed
 
@@ -49,7 +49,8 @@ class Timeline(Accumulator):
     presume, matures
         The label that silence stands for, and how long after its end a window is final.
     time_unit
-        "s", "ms", "us" or "ns", for numeric times outside this century.
+        What a number is as a time, where that is not plain: "s", "ms", "us" or "ns" since 1970,
+        "ymd" for the digits of a date, or "excel".
 
     Examples
     --------
@@ -339,7 +340,7 @@ class Timeline(Accumulator):
 
     def __getstate__(self) -> dict[str, Any]:
         decisions, scores = self.piles()
-        codebooks = {key: TextBook(codebook.values) for key, codebook in self.codebooks.items()}
+        codebooks = {key: type(book)(book.values) for key, book in self.codebooks.items()}
         copies = {"codebooks": codebooks, "_decisions": decisions.copy(), "_scores": scores.copy()}
         return {name: value for name, value in vars(self).items() if name != "_buffer"} | copies
 

@@ -67,7 +67,7 @@ class Bins:
         scores = numbers(block, name)
         if not (scores.min() >= self.low and scores.max() <= self.high):
             row = int(np.argmin((scores >= self.low) & (scores <= self.high)))
-            reason = "outside [0, 1]: for other ranges, give edges"
+            reason = "outside [0, 1]: for other ranges, give `edges`"
             if math.isnan(scores[row]):
                 reason = "a score on neither side of any threshold"
             raise RowError(name, row, float(scores[row]), reason)

@@ -1,7 +1,5 @@
 """Labels and segment values as small integers."""
 
-import datetime
-import decimal
 import os
 import threading
 from collections.abc import Iterable, Sequence
@@ -12,9 +10,12 @@ import pyarrow as pa
 
 from streamcm import limits
 from streamcm.errors import InputError, RowError
-from streamcm.values.columns import Array, Column, as_column, cut, factorize, is_missing
-
-type Label = int | str
+from streamcm.values.columns import Array, Column, as_column, cut, factorize
+from streamcm.values.labels import Label as Label
+from streamcm.values.labels import as_label as as_label
+from streamcm.values.labels import from_text
+from streamcm.values.text import as_segment, segment_spelling
+from streamcm.values.text import as_text as as_text
 
 MISSING = -1
 UNKNOWN = -2
@@ -95,68 +96,40 @@ class Codebook:
         return self.codes.get(value, _UNSEEN) if isinstance(value, int | str) else _UNSEEN
 
 
-def as_text(value: Any, name: str) -> str | None:
-    """A segment value, model name or id. 7, 7.0 and "7" are one value, and "007" is another."""
-    if type(value) is not str:
-        value = _plain(value, name)
-        if is_missing(value):
-            return None
-        if isinstance(value, bool):
-            return "true" if value else "false"
-        if isinstance(value, float) and value.is_integer():
-            if abs(value) >= 2**53:
-                raise RowError(name, None, value, "a float that has lost digits: pass text")
-            return str(int(value))
-        is_uuid = type(value).__name__ == "UUID"
-        if not is_uuid and not isinstance(value, str | int | float | datetime.date):
-            raise RowError(name, None, value, "which is neither text nor a number")
-        value = str(value)
-    if len(value) > limits.TEXT_BYTES or not value.isascii():
-        try:
-            size = len(value.encode())
-        except UnicodeEncodeError:
-            raise RowError(name, None, value, "which is not valid Unicode") from None
-        if size > limits.TEXT_BYTES:
-            raise RowError(name, None, value, f"which is over {limits.TEXT_BYTES:,} bytes long")
-    return str(value)
-
-
-def _plain(value: Any, name: str) -> Any:
-    """The Python value inside a numpy, Arrow or tensor scalar, an enum or a decimal."""
-    if isinstance(value, pa.Scalar):
-        value = value.as_py()
-    elif hasattr(value, "item"):
-        if value.ndim:
-            raise RowError(name, None, value, "which is an array where one value was expected")
-        value = value.item()
-    elif hasattr(type(value), "__members__"):
-        value = value.value
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            raise RowError(name, None, value, "which is not UTF-8 text") from None
-    if isinstance(value, decimal.Decimal):
-        return int(value) if value.is_finite() and value == int(value) else float(value)
-    return value
-
-
 class TextBook(Codebook):
-    """Segment values or model names. Null is a value of its own, and is code 0."""
+    """Model names, or other text. Null is a value of its own, and is code 0."""
 
     def __init__(self, values: Iterable[str | None] = (None,)) -> None:
         super().__init__(values)
 
+    def spelled(self, value: Any, name: str) -> str | None:
+        """The text under which a user's value is kept."""
+        return as_text(value, name)
+
+    def stored(self, text: str | None) -> str | None:
+        """The text under which a value from a store is kept. What was stored is never refused."""
+        return text
+
+    def admit(self, text: str | None) -> int:
+        """The code of a value from a store or from another codebook."""
+        return self.codes.get(text) or self.add(self.stored(text))
+
+    def encode(self, block: Column, name: str) -> Array:
+        if isinstance(block, list) and {bool, np.bool} & set(map(type, block)):
+            # True is not 1 here, though Python finds them equal.
+            block = [as_text(v, name) if type(v) in (bool, np.bool) else v for v in block]
+        return super().encode(block, name)
+
     def code(self, value: Any, name: str) -> int:
-        text = as_text(value, name)
+        text = self.spelled(value, name)
         if text not in self.codes and len(self) > limits.SEGMENT_VALUES:
             reason = f"past the limit of {limits.SEGMENT_VALUES:,} distinct values: is this an id?"
             raise RowError(name, None, text, reason)
         return self.add(text)
 
     def trusted(self, column: pa.DictionaryArray) -> Array:
-        """The codes of a column that streamcm wrote. What was stored is never refused."""
-        table = np.array([*map(self.add, column.dictionary.to_pylist()), 0], np.int32)
+        """The codes of a column that streamcm wrote."""
+        table = np.array([*map(self.admit, column.dictionary.to_pylist()), 0], np.int32)
         indices = column.indices
         return table.take(np.asarray(indices.fill_null(-1) if indices.null_count else indices))
 
@@ -172,19 +145,14 @@ class TextBook(Codebook):
         )
 
 
-def as_label(value: Any, name: str) -> Label | None:
-    """True, 1 and 1.0 are one label. None is a missing one."""
-    value = _plain(value, name)
-    if isinstance(value, str):
-        return as_text(value, name)
-    if is_missing(value):
-        return None
-    if isinstance(value, float) and not value.is_integer():
-        way_out = "pass it as a score with a threshold" if name == "y_pred" else "labels are whole"
-        raise RowError(name, None, value, f"which looks like a score: {way_out}")
-    if not isinstance(value, int | float) or not -(2**63) <= value < 2**63:
-        raise RowError(name, None, value, "but a label is text or a whole number of 64 bits")
-    return int(value)
+class SegmentBook(TextBook):
+    """The values of one segment. Two spellings that an older store kept apart get one code."""
+
+    def spelled(self, value: Any, name: str) -> str | None:
+        return as_segment(value, name)
+
+    def stored(self, text: str | None) -> str | None:
+        return segment_spelling((text or "").strip())
 
 
 class LabelBook(Codebook):
@@ -210,7 +178,7 @@ class LabelBook(Codebook):
         self.missing, self.unknown = missing, unknown
 
     def code(self, value: Any, name: str) -> int:
-        label = as_label(value, name)
+        label = self._meant(as_label(value, name), name)
         if label is None:
             if self.missing == "skip":
                 return MISSING
@@ -224,12 +192,19 @@ class LabelBook(Codebook):
             if self.declared:
                 if self.unknown == "skip":
                     return UNKNOWN
-                reason = f"which is not among the labels {brief(self.values)}: declare it"
+                reason = f"which is not among the labels {brief(self.values)}"
                 raise RowError(name, None, label, reason)
             if len(self) >= limits.CLASSES:
                 reason = f"past the limit of {limits.CLASSES:,} classes: is this an id?"
                 raise RowError(name, None, label, reason)
             return self.add(label)
+
+    def _meant(self, label: Label | None, name: str) -> Label | None:
+        """Text that would be refused is read as a file's is: among 0 and 1, "yes" is 1."""
+        is_closed = self.declared and self.unknown == "error"
+        if is_closed and isinstance(label, str) and label not in self.codes:
+            return as_label(from_text(label, self.values), name)
+        return label
 
     def to_json(self) -> dict[str, Any]:
         policies = {"missing": self.missing, "unknown": self.unknown}

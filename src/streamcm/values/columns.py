@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamcm import limits
 from streamcm.errors import InputError, RowError
 
 type Array = NDArray[Any]
 type Column = Any  # a numpy vector, an Arrow array or chunked array, or a list
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null())
 _SPAN = 1 << 14  # integers this close together serve as their own codes
 
 
@@ -52,10 +54,8 @@ def _unwrap(values: Any, name: str) -> Column:
     if hasattr(getattr(values, "dtype", None), "tz"):  # pandas keeps zoned times in UTC
         return np.asarray(values, values.dtype.base)
     with contextlib.suppress(pa.ArrowException):  # mixed types: go on to name the odd value
-        if type(values).__module__.startswith("pandas"):
+        if hasattr(values, "__arrow_array__"):  # a pandas array, which is no stream
             return pa.array(values)
-        if hasattr(values, "to_arrow"):
-            return values.to_arrow()
         if hasattr(values, "__arrow_c_stream__"):
             return pa.chunked_array(values)
     return list(values)
@@ -100,12 +100,30 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
+def is_text(values: pa.Array) -> bool:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    return kind in _TEXT_TYPES
+
+
+def try_cast(text: pa.Array, *types: pa.DataType) -> pa.Array | None:
+    """The text as the first of the types that fits all of it."""
+    # A cast that fails still visits every row, slowly, so a few rows go first.
+    probe = text.drop_null()[:16] if text.null_count else text[:16]
+    for target in types:
+        with contextlib.suppress(pa.ArrowInvalid):
+            probe.cast(target)
+            return text.cast(target)
+    return None
+
+
 def factorize(block: Column) -> tuple[Array, Sequence[Any]]:
     """Codes into a short sequence of values, some of which may not occur."""
     if isinstance(block, np.ndarray):
         return _factorize_numpy(block)
     if isinstance(block, list):
         return _factorize_list(block)
+    if isinstance(block.type, pa.UuidType):
+        block = block.storage
     if not pa.types.is_dictionary(block.type):
         try:
             block = block.dictionary_encode(null_encoding="encode")
@@ -176,8 +194,11 @@ def numbers(block: Column, name: str) -> Array:
 def non_negative(block: Column, name: str) -> Array:
     """A block of weights or amounts."""
     values = numbers(block, name)
-    if not (values.min() >= 0 and values.max() < math.inf):
-        row = int(np.argmin((values >= 0) & (values < math.inf)))
+    if not (values.min() >= 0 and values.max() <= limits.LARGEST_NUMBER):
+        row = int(np.argmin((values >= 0) & (values <= limits.LARGEST_NUMBER)))
+        if limits.LARGEST_NUMBER < values[row] < math.inf:
+            reason = f"which is past the limit of {limits.LARGEST_NUMBER:g}"
+            raise RowError(name, row, float(values[row]), reason)
         problem = "negative" if values[row] < 0 else "not finite"
         what = "an amount" if name == "amount" else "a weight"
         raise RowError(name, row, float(values[row]), f"which is {problem}: {what} is 0 or more")
@@ -186,7 +207,7 @@ def non_negative(block: Column, name: str) -> Array:
 
 def one_non_negative(value: Any, name: str) -> float:
     """One weight or amount."""
-    if type(value) in (float, int) and 0 <= value < 1e300:
+    if type(value) in (float, int) and 0 <= value <= limits.LARGEST_NUMBER:
         return float(value)
     return float(one(non_negative, value, name))
 

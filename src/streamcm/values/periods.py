@@ -3,15 +3,15 @@
 import dataclasses
 import datetime as dt
 import re
-import zoneinfo
 from typing import Any
 
 import numpy as np
 
-from streamcm.errors import InputError
+from streamcm.errors import InputError, argument
 from streamcm.values import times
 from streamcm.values.columns import Array
 from streamcm.values.times import DAY
+from streamcm.values.times import zone as zone
 
 _MONDAY = 4  # days from the epoch to the first one
 
@@ -59,26 +59,21 @@ class Periods:
     trailing: Array  # where the rolling window that ends with each period starts
 
 
-def zone(tz: Any) -> dt.tzinfo:
-    try:
-        return tz if isinstance(tz, dt.tzinfo) else zoneinfo.ZoneInfo(tz)
-    except KeyError, ValueError, TypeError, OSError:
-        raise InputError(f"tz is {tz!r}; expected a zone such as 'Europe/Paris'") from None
-
-
 def periods(starts: Array, step: int, every: Any, tz: dt.tzinfo, rolling: Any) -> Periods:
     """Gather sorted windows of length `step`. A sum that they cannot give exactly is refused."""
     if every == "all":
         if rolling is not None:
-            raise InputError("rolling needs periods to roll over: give every, such as '1d'")
+            raise InputError("`rolling` needs periods to roll over: give `every`, such as '1d'")
         return Periods(np.zeros(len(starts), np.intp), starts[:1], starts[-1:] + step, starts[:1])
     span = Span.of(times.spell(step) if every is None else every, "every")
     if span.length % step:
-        raise InputError(f"{times.spell(step)} windows do not add up to every={span.text!r}")
+        raise InputError(
+            f"{times.spell(step)} windows do not add up to {argument('every', span.text)}"
+        )
     back = span if rolling is None else Span.of(rolling, "rolling")
     size, back_size = span.months or span.length, back.months or back.length
     if bool(span.months) != bool(back.months) or back_size % size:
-        raise InputError(f"rolling={back.text!r} is not a whole number of {span.text!r} periods")
+        raise InputError(f"rolling is {back.text!r}, not a whole number of {span.text!r} periods")
 
     in_utc = every is None or str(tz) == "UTC"
     if 0 < span.length < DAY and in_utc:
@@ -97,7 +92,7 @@ def periods(starts: Array, step: int, every: Any, tz: dt.tzinfo, rolling: Any) -
     if (start % step).any() or (end % step).any():
         raise InputError(
             f"{times.spell(step)} UTC windows cannot be summed exactly into {span.text} periods "
-            f"in {tz}, which start inside a window: store finer windows, such as every='15m'"
+            f"in {tz}, which start inside a window: store finer windows, such as {argument('every', '15m')}"
         )
     if rolling is None:
         return Periods(of_window, start, end, start)

@@ -1,0 +1,103 @@
+"""The query that gets past a refused value, for the message that refuses it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from streamcm.errors import RowError, argument
+from streamcm.readers.duck import identifier, keywords, literal, one_line
+from streamcm.readers.options import Column, Options
+from streamcm.values import times
+from streamcm.values.ids import NO_IDS
+from streamcm.values.labels import from_text
+from streamcm.values.text import MISSING_MARKERS
+
+RAGGED = "is_ragged"  # in a query: whether a row of a CSV file has too few or too many fields
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Queries on one column, which build on the user's own query if there is one."""
+
+    name: str
+    sql: str | None
+
+    @property
+    def column(self) -> str:
+        is_bare = (
+            re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", self.name)
+            and self.name.lower() not in keywords()
+        )
+        return self.name if is_bare else identifier(self.name)
+
+    def keeping(self, condition: str) -> str:
+        return argument("sql", f"SELECT * FROM {self._rows} WHERE {condition}")
+
+    def replacing(self, value: str) -> str:
+        return argument("sql", f"SELECT * REPLACE ({value} AS {self.column}) FROM {self._rows}")
+
+    def without_ragged(self) -> str:
+        complete = f"SELECT * FROM input WHERE NOT {RAGGED}"
+        if self.sql is None:
+            return argument("sql", complete)
+        return argument("sql", f"WITH input AS ({complete}) SELECT * FROM {self._rows}")
+
+    @property
+    def _rows(self) -> str:
+        return "input" if self.sql is None else f"({one_line(self.sql)})"
+
+
+def way_out(column: Column, given: pa.Array, error: RowError, options: Options) -> str:
+    """What to add to the refusal of a row of `given`, the column as the file has it."""
+    if error.row is None:
+        return ""
+    advice, cell = Advice(column.name.strip(), options.sql), given[error.row]
+    name, spelled = advice.column, str(cell.as_py()).strip() if cell.is_valid else ""
+    leave_out = ": to leave such rows out, give "
+    if not spelled or (pa.types.is_floating(given.type) and spelled == "nan"):
+        return leave_out + advice.keeping(
+            f"{name} IS NOT NULL" if not spelled else f"NOT isnan({name})"
+        )
+    if spelled in (NO_IDS if column.kind == "id" else MISSING_MARKERS):
+        return leave_out + advice.keeping(f"{name}::VARCHAR <> {literal(spelled)}")
+    if column.kind in ("number", "time") and not re.search(r"[0-9]", spelled):
+        return leave_out + advice.keeping(f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}")
+    if column.kind == "time" and isinstance(error.value, int | float):
+        return "" if times.plausible_units(error.value) else _building_time(advice, error.value)
+    if column.kind in ("label", "flag") and not isinstance(error.value, float):
+        return _mapping(advice, given, column, options)
+    return ""
+
+
+def _building_time(advice: Advice, number: float) -> str:
+    if 1990 <= number < 2100:
+        query = advice.replacing(f"make_date({advice.column}, month, day)")
+        return f": if it is a year, join it to the columns of the month and day, as in {query}"
+    query = advice.replacing(f"TIMESTAMP 'START' + INTERVAL 1 HOUR * {advice.column}")
+    return f": if it counts hours or the like from a START, give {query}"
+
+
+def _mapping(advice: Advice, given: pa.Array, column: Column, options: Options) -> str:
+    known: Any = (0, 1) if column.kind == "flag" else options.labels
+    values = [str(value).strip() for value in given.unique().drop_null().to_pylist()[:1000]]
+    values = [text for text in values if from_text(text, known or ()) is not None]
+    if pa.types.is_boolean(given.type):
+        values = [text.lower() for text in values]
+    if known:
+        strangers = [text for text in values if from_text(text, known) not in known]
+    else:
+        strangers = [text for text in values if isinstance(from_text(text), str)]
+    if not strangers or len(values) > _LISTED or (not known and strangers == values):
+        return ""
+    cases = " ".join(f"WHEN {literal(text)} THEN '?'" for text in strangers)
+    text = f"{advice.column}::VARCHAR"
+    query = advice.replacing(f"CASE {text} {cases} ELSE {text} END")
+    if column.kind == "flag":
+        return f": put true or false for each ? in {query}"
+    mapping = f": put a label, or nothing for none, for each ? in {query}"
+    if strangers != values:
+        return mapping
+    return f"{mapping}, or name the labels of a new store with `labels` and `pos_label`"
