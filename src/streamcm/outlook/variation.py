@@ -1,0 +1,77 @@
+"""How counts vary when nothing is wrong. A day's figure depends on no later day."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from streamcm.outlook.ledger import AGES, divided, shifted, trailing
+from streamcm.values.columns import Array
+
+PERSISTENCE = 0.95  # how much of the wander in the amount of fraud is left a day later
+WIDTHS = np.diff(AGES)
+
+
+class Volume(NamedTuple):
+    """The amount of fraud, by day and series."""
+
+    rhythm: Array  # the weekday's factor
+    surge: Array  # the factor of a day that is far above the usual, and else 1
+    wander: Array  # the variance of the part of its logarithm that lasts
+    noise: Array  # the variance of the part that does not, beyond Poisson's
+
+    @staticmethod
+    def learn(count: Array, exposure: Array, whole: Array) -> Volume:
+        usual = exposure * divided(trailing(count, 91), trailing(exposure, 91))
+        seen, due = (_same_weekday(x, 26).sum(-1) - x for x in (np.minimum(count, 2 * usual), usual))
+        level = divided(trailing(seen, 7), trailing(due, 7), 1)
+        rhythm = ((seen + 100) / (due * level + 100))[:, whole]
+        usual = usual * rhythm
+        excess = np.minimum(count - usual, usual + 3 * np.sqrt(usual))  # a burst is no wander
+
+        def covariance(gap: int, poisson: Array | int = 0) -> Array:
+            products = excess * shifted(excess, gap) - poisson, usual * shifted(usual, gap)
+            # The latest days are left out, as they may be the very change that is looked for.
+            return divided(*(shifted(trailing(x, 182), 10) for x in products)) / PERSISTENCE**gap
+
+        wander = np.mean([covariance(gap) for gap in (2, 3, 4, 5)], 0).clip(0.03**2)
+        noise = (covariance(0, usual) - wander).clip(0.03**2)
+        limit = usual + 3 * np.sqrt(usual + 1 + (wander + noise) * usual**2)
+        return Volume(rhythm, np.where(count > limit, divided(count, usual, 1), 1), wander, noise)
+
+
+def traffic(rows: Array) -> Array:
+    """Rows, up to 80% of the weekday's median: fraud falls with traffic, but need not rise with it."""
+    weeks = np.sort(_same_weekday(rows, 8))
+    middle = (weeks.shape[-1] - 1 + (weeks <= 0).sum(-1, keepdims=True)) // 2
+    median = np.take_along_axis(weeks, np.maximum(middle, (weeks <= 0).sum(-1, keepdims=True)).clip(0, 7), -1)
+    return np.minimum(rows, 0.8 * median[..., 0]).clip(0)
+
+
+def _same_weekday(values: Array, weeks: int) -> Array:
+    padded = np.pad(values, [(7 * (weeks - 1), 0), (0, 0)])
+    return sliding_window_view(padded, 7 * weeks - 6, 0)[..., ::7]
+
+
+def correlation(persistence: float) -> Array:
+    """That of an AR(1) process, between its means over the bands of age."""
+    ages = np.arange(AGES[-1])
+    mean = (np.repeat(np.arange(len(WIDTHS)), WIDTHS) == np.arange(len(WIDTHS))[:, None]) / WIDTHS[:, None]
+    return np.asarray(mean @ persistence ** np.abs(ages - ages[:, None]) @ mean.T)
+
+
+def dispersion(hits: Array, misses: Array) -> Array:
+    """By series, how many times the binomial variance a proportion has, from its daily counts.
+
+    Three days at a time are set against the days on both sides, so a trend adds nothing. The
+    result is 1 unless it is clearly more.
+    """
+    blocks = [x[len(x) % 3 :].reshape(-1, 3, x.shape[1]).sum(1).clip(0) for x in (hits, hits + misses)]
+    (hit, n), (hits_beside, beside) = [x[2:-2] for x in blocks], [x[:-4] + x[4:] for x in blocks]
+    p = divided(hit + hits_beside, n + beside)
+    variance = p * (1 - p) * n * divided(beside, n + beside) * (blocks[1][:-4] * blocks[1][4:] > 0)
+    squares, count = divided((hit - n * p) ** 2, variance), (variance > 1e-12).sum(0)
+    # A real change shows in a few blocks, which must not pass for noise.
+    typical = divided(np.sqrt(squares).sum(0), count) ** 2 * np.pi / 2
+    mean = divided(np.minimum(squares, 6 * typical).sum(0), count)
+    return np.where((count >= 5) & (mean > 1 + 2.5 * np.sqrt(divided(3, count))), mean, 1)
