@@ -14,7 +14,7 @@ from streamcm.alarms.ledger import Ledger, without_strays
 from streamcm.alarms.verdict import Verdict
 from streamcm.counts.cells import Cells
 from streamcm.errors import InputError
-from streamcm.timeline.development import ENOUGH
+from streamcm.outlook.ledger import ENOUGH
 from streamcm.timeline.query import Query
 from streamcm.timeline.settings import segment_names
 from streamcm.timeline.timeline import Timeline

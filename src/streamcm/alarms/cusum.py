@@ -7,7 +7,7 @@ import numpy as np
 from streamcm.alarms.baseline import TINY, Dispersion, Forecast, Rates
 from streamcm.alarms.evidence import Evidence
 from streamcm.alarms.ledger import trailing
-from streamcm.timeline.development import ENOUGH
+from streamcm.outlook.ledger import ENOUGH
 from streamcm.values.columns import Array
 
 type Period = tuple[int, int | None]  # the first day, and the day after the last

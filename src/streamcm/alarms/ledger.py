@@ -11,7 +11,7 @@ from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.schema import HIDDEN
 from streamcm.errors import InputError
-from streamcm.timeline.development import ENOUGH
+from streamcm.outlook.ledger import ENOUGH
 from streamcm.timeline.selection import Selection
 from streamcm.timeline.settings import Settings
 from streamcm.values.codebook import Label

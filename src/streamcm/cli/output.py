@@ -117,12 +117,16 @@ def metrics_table(table: pa.Table, rolling: str | None = None) -> str:
         columns["f1"] = shown("f1", text.proportion)
     if "reached_age" in names:
         columns["old enough"] = shown("reached_age", lambda reached: "yes" if reached else "no")
-    for name in ("money_caught", "money_missed", "money_wrongly_blocked"):
-        if name in names:
-            columns[name.removeprefix("money_").replace("_", " ")] = shown(name, "{:,.0f}".format)
+    for name in ("money_caught", "money_missed", "money_missed_expected", "money_wrongly_blocked"):
+        if name in names and (is_open or not name.endswith("expected")):
+            title = name.removeprefix("money_").replace("_expected", " (exp.)").replace("_", " ")
+            columns[title] = shown(name, lambda money: "-" if money is None else f"{money:,.0f}")
     lines = [text.aligned([list(columns), *zip(*columns.values(), strict=True)], left)]
-    reasons = sorted({row.get("expected_note") or "" for row in rows} - {""})
-    return "\n".join(lines + [f"No expected values: {reason}." for reason in reasons])
+    for reason in sorted({row.get("expected_note") or "" for row in rows} - {""}):
+        lacking = [row for row in rows if row["expected_note"] == reason]
+        what = "values" if all(row["precision_expected"] is None for row in lacking) else "recall"
+        lines.append(f"No expected {what}: {reason}.")
+    return "\n".join(lines)
 
 
 def summary_table(table: pa.Table) -> str:

@@ -5,8 +5,20 @@ import dataclasses
 import numpy as np
 
 from streamcm.counts.kernel import Columns
-from streamcm.outlook.ledger import ALERTS, CAUGHT, CLEARED, ENOUGH, MISSED, Ledger
-from streamcm.outlook.ledger import divided, grid, latest, shifted, subset, trailing  # fmt: skip
+from streamcm.outlook.ledger import (  # fmt: skip
+    ALERTS,
+    CAUGHT,
+    CLEARED,
+    ENOUGH,
+    MISSED,
+    Ledger,
+    divided,
+    grid,
+    latest,
+    shifted,
+    subset,
+    trailing,
+)
 from streamcm.values.columns import Array
 
 _MEMORY = 60  # days over which a day's say in the delays falls by a factor of e
@@ -28,11 +40,9 @@ class Delays:
         """Labels that take `horizon` days or more are left out."""
         entries, whole = ledger.entries[outcome], ledger.whole
         entries = subset(entries, entries["arrival"] - entries["day"] < horizon)
-        late = subset(entries, entries["arrival"] > entries["day"])
-        timed = grid((ledger.days, ledger.size), late["arrival"], late["series"], abs(late["n"]))
+        late = ledger.late_labels(outcome)
         # Labels from before the first late one were loaded without their times.
-        live = (timed > 0).argmax(0)[whole]
-        timed = (timed * (np.arange(ledger.days)[:, None] > live)).sum(0)
+        live, timed = (late > 0).argmax(0)[whole], ledger.after_first(late).sum(0)
         last_delivery = latest(deliveries(ledger, outcome))
         clock = np.where(timed[whole] > 0, last_delivery[-1], ledger.days - 1)
         unit = ledger.unit(outcome)[-1]
@@ -60,7 +70,7 @@ class Delays:
     def by_day(self, values: Array, days: int) -> Array:
         """`share` or `error` for each day of a ledger. It is 0 after the feed's last delivery."""
         lag = self.clock - np.arange(days)[:, None]
-        return np.take_along_axis(values, lag.clip(0, len(values) - 1), 0) * (lag >= 0)
+        return np.where(lag < 0, 0, np.take_along_axis(values, lag.clip(0, len(values) - 1), 0))
 
 
 def deliveries(ledger: Ledger, outcome: int) -> Array:

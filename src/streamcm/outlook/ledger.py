@@ -47,13 +47,21 @@ class Ledger:
         entries = [subset(each, each["arrival"] < day) for each in self.entries]
         return Ledger(day, self.whole, entries)
 
-    def only(self, series: Array) -> Ledger:
-        """These series, in ascending order. Their wholes have to be among them."""
+    def only(self, series: Array, start: int = 0) -> Ledger:
+        """These series, in ascending order and with their wholes, from a day on."""
         place = np.full(self.size, -1)
         place[series] = np.arange(len(series))
-        entries = [subset(each, place[each["series"]] >= 0) for each in self.entries]
-        entries = [each | {"series": place[each["series"]]} for each in entries]
-        return Ledger(self.days, place[self.whole[series]], entries)
+        kept = (subset(e, (place[e["series"]] >= 0) & (e["day"] >= start)) for e in self.entries)
+        entries = [
+            e
+            | {
+                "series": place[e["series"]],
+                "day": e["day"] - start,
+                "arrival": e["arrival"] - start,
+            }
+            for e in kept
+        ]
+        return Ledger(self.days - start, place[self.whole[series]], entries)
 
     @property
     def size(self) -> int:
@@ -79,6 +87,17 @@ class Ledger:
             0,
         )
 
+    def late_labels(self, outcome: int) -> Array:
+        """The same, of those that came after the day of their prediction, or were taken back."""
+        late = subset(each := self.entries[outcome], each["arrival"] > each["day"])
+        return grid((self.days, self.size), late["arrival"], late["series"], np.abs(late["n"]))
+
+    def after_first(self, values: Array) -> Array:
+        """Values by day and series, with 0 up to the first day on which the whole has any."""
+        return np.asarray(
+            values * (np.arange(self.days)[:, None] > (values > 0).argmax(0)[self.whole])
+        )
+
     @functools.cached_property
     def rows(self) -> Array:
         return self.daily(*OTHERS, *ALERTS, measure="n")
@@ -95,7 +114,9 @@ def subset(entries: Columns, kept: Array) -> Columns:
 
 
 def grid(shape: tuple[int, int], row: Array, column: Array, values: Array) -> Array:
-    total = np.bincount(row * shape[1] + column, values, shape[0] * shape[1])
+    total = np.bincount(
+        row.astype(np.int64, copy=False) * shape[1] + column, values, shape[0] * shape[1]
+    )
     return total.reshape(shape).astype(np.float64, copy=False)
 
 

@@ -12,7 +12,6 @@ from streamcm.values.columns import Array
 
 _LASTING, _BRIEF = correlation(PERSISTENCE), correlation(0.85)
 _STEPS = (4, 8, 14, 19, 25, 42, 80)  # the days since a step that are tried
-P = dict(calm=0.4, drift=0.05, swing=0.1, attack=0.05, rstep=0.3, vstep=0.15, rs=0.6, vs=0.4, calm_sd=0.05, speed=0.05)
 
 
 def volume_covariance(wander: Array, noise: Array) -> Array:
@@ -24,7 +23,7 @@ def across_kinds(loading: Array, covariance: Array) -> Array:
     """The covariance of caught and then missed bands, when one process moves both."""
     pairs = loading[..., :, None, None, None] * loading[..., None, None, :, None]
     both = pairs * covariance[..., None, :, None, :]
-    return np.asarray(both.reshape(*both.shape[:-4], 2 * len(WIDTHS), 2 * len(WIDTHS)))
+    return np.asarray(both.reshape(*both.shape[:-4], *2 * [2 * both.shape[-1]]))
 
 
 def fit(
@@ -41,19 +40,19 @@ def fit(
     surge = np.log((seen[:, 0] + 1) / (due[:, 0] + 1))
     surge *= surge > 2.5 * np.sqrt(volume.diagonal(0, 1, 2) + 1 / (due[:, 0] + 1))
     always = across_kinds(both, volume + surge[..., None] ** 2 * np.eye(len(WIDTHS)) + 0.3**2 * one)
-    always += across_kinds(shift, 0.5**2 * one + P["calm_sd"]**2 * _LASTING)
+    always += across_kinds(shift, 0.5**2 * one + 0.05**2 * _LASTING)
 
     def step(age: Array | int) -> Array:
         inside = ((np.expand_dims(age, -1) - AGES[:-1]) / WIDTHS).clip(0, 1)
         return np.asarray(inside[..., None] * inside[..., None, :])
 
-    stories = [
-        (P["calm"], 0 * always),
-        (P["drift"], across_kinds(shift, 0.4**2 * _LASTING)),
-        (P["swing"], across_kinds(both, 0.3**2 * _LASTING)),
-        (P["attack"], across_kinds(np.array([0.2, 1]), 0.8**2 * _BRIEF)),
-        *((P["rstep"] / len(_STEPS), across_kinds(shift, P["rs"]**2 * step(age))) for age in _STEPS),
-        *((P["vstep"] / len(_STEPS), across_kinds(both, P["vs"]**2 * step(age))) for age in _STEPS),
+    stories: list[tuple[Array | float, Array]] = [
+        (0.33, 0 * always),
+        (0.04, across_kinds(shift, 0.4**2 * _LASTING)),
+        (0.04, across_kinds(both, 0.3**2 * _LASTING)),
+        (0.04, across_kinds(np.array([0.2, 1]), 0.8**2 * _BRIEF)),
+        *((0.5 / len(_STEPS), across_kinds(shift, 0.6**2 * step(age))) for age in _STEPS),
+        *((0.05 / len(_STEPS), across_kinds(both, 0.4**2 * step(age))) for age in _STEPS),
         (1 * (launch > 0) + 1e-12, across_kinds(shift, 0.8**2 * step(launch))),
     ]
     prior = np.array([np.broadcast_to(chance, size) for chance, _ in stories])

@@ -5,13 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcm.outlook import levels, variation
+from streamcm.outlook import levels, unknowns, variation
 from streamcm.outlook.delays import Delays
-from streamcm.outlook.ledger import AGES, ALERTS, CAUGHT, CLEARED, ENOUGH, MISSED, Ledger, divided
+from streamcm.outlook.ledger import (
+    AGES,
+    ALERTS,
+    CAUGHT,
+    CLEARED,
+    ENOUGH,
+    MISSED,
+    OTHERS,
+    SILENT,
+    UNREVIEWED,
+    Ledger,
+    divided,
+)  # fmt: skip
+from streamcm.outlook.unknowns import BOTH, FEW, Unknown
 from streamcm.values.columns import Array
 
 _KINDS = (CAUGHT, MISSED)
 _PRIOR = 3  # labels' worth of trust that a segment's recall and amounts are its whole's
+_PACE = 0.03  # how far the pace of labels may have changed since the delays were learnt
 _AT_ONCE = 100  # series to fit
 
 
@@ -31,8 +45,8 @@ class Outlook:
     its latest model replaced another, or 0."""
 
     def __init__(self, ledger: Ledger, horizon: int, launch: Array) -> None:
-        self.ledger, self._launch = ledger, launch
-        self.delays = {k: Delays.learn(ledger, k, horizon) for k in (*_KINDS, CLEARED)}
+        self.ledger, self._horizon, self._launch = ledger, horizon, launch
+        self.delays = {k: Delays.learn(ledger, k, horizon) for k in _KINDS}
         self.seen = {k: ledger.daily(k).clip(0) for k in self.delays}
         self.known = {k: d.by_day(d.share, ledger.days) for k, d in self.delays.items()}
         self._units = np.array([ledger.unit(k)[-1] for k in _KINDS])
@@ -41,45 +55,100 @@ class Outlook:
     def dispersion(self) -> Array:
         """By series, how many times Poisson's variance the frauds have, as they come in groups."""
         seen = (self.seen[k] / unit for k, unit in zip(_KINDS, self._units, strict=True))
-        return variation.dispersion(*seen)
+        starts = np.arange(0, self.ledger.days, variation.BLOCK)
+        return variation.dispersion(*(np.add.reduceat(x, starts) for x in seen))
 
-    @functools.cached_property
-    def to_come(self) -> dict[int, ToCome]:
-        """For CAUGHT, MISSED and CLEARED, in weighted rows."""
-        rates, errors = self._rates()
-        alerts = self.ledger.daily(*ALERTS)
-        false = (alerts - self.seen[CAUGHT] - rates[0] * (1 - self.known[CAUGHT])).clip(0)
-        cleared = divided(self.seen[CLEARED].sum(0), (false * self.known[CLEARED]).sum(0))
-        units = *(self._units * self.dispersion), self.ledger.unit(CLEARED)[-1]
+    def too_early(self, is_horizon_stated: bool) -> list[Unknown]:
+        """Why nothing can be expected yet."""
+        ledger, whole = self.ledger, self.ledger.whole
+        untimed, looks_instant = unknowns.is_untimed(ledger)
+        untimed &= ~looks_instant | (ledger.daily(SILENT, measure="n").sum(0) > 0)[whole]
+        positives = np.cumsum(ledger.daily(*_KINDS, measure="n"), 0)[:, whole]
+        needed = (self._horizon - 1) // 2 if is_horizon_stated else 30
+        is_short = (positives >= ENOUGH).sum(0) < max(needed, 1)
+        is_short |= (self.delays[MISSED].timed < FEW)[whole] & ledger.late_labels(MISSED).any(0)[
+            whole
+        ]
+        short = f"too little history: it takes {ENOUGH} positive labels that are {needed} days old"
+        return [
+            Unknown(BOTH, unknowns.UNTIMED, untimed, False),
+            Unknown(BOTH, short, is_short, False),
+        ]
+
+    def to_come(self, measure: str = "w") -> dict[int, ToCome]:
+        """For CAUGHT and MISSED, in weighted rows or, for "amount", in money."""
         to_come = {}
-        for (k, delays), rate, error, unit in zip(
-            self.delays.items(), (*rates, cleared * false), (*errors, 0), units, strict=True
-        ):
-            mean = rate * (1 - self.known[k])
+        for k, rate, error, unit in zip(_KINDS, *self._rates, self._units, strict=True):
+            mean, delays = rate * (1 - self.known[k]), self.delays[k]
             timing = rate * self.known[k] * delays.by_day(delays.error, self.ledger.days)
-            to_come[k] = ToCome(mean, np.abs(mean) * unit, np.hypot(mean * error, timing))
-        return to_come
-
-    @functools.cached_property
-    def money_to_come(self) -> dict[int, ToCome]:
-        """For CAUGHT and MISSED: the counts to come, times the usual amount of each."""
-        whole, to_come = self.ledger.whole, {}
-        for k, unit in zip(_KINDS, self._units, strict=True):
-            # Days count by how complete they are, in case large amounts are disputed sooner.
-            weight = self.known[k] ** 2 * np.exp(np.arange(-self.ledger.days, 0) / 60)[:, None]
-            seen, money = self.seen[k], self.ledger.daily(k, measure="amount")
-            count, total = (weight * seen).sum(0) / unit, (weight * money).sum(0) / unit
-            usual = (total + _PRIOR * divided(total, count)[whole]) / (count + _PRIOR)
-            spread = divided((weight * (money - usual * seen) ** 2).sum(0), count * unit**2)
-            spread = (count * spread + ENOUGH * spread[whole]) / (count + ENOUGH)
-            mean, chance, error = self.to_come[k]
+            size, variance, count = self._size(k, measure)
             to_come[k] = ToCome(
-                mean * usual,
-                chance * usual**2 + np.abs(mean) * unit * spread,
-                np.hypot(error * usual, mean * np.sqrt(spread / (count + _PRIOR))),
+                mean * size,
+                np.abs(mean) * unit * (self.dispersion * size**2 + variance),
+                np.sqrt(
+                    (mean * error * size) ** 2 + (timing * size) ** 2 + mean**2 * variance / count
+                ),
             )
         return to_come
 
+    def _size(self, kind: int, measure: str) -> tuple[Array, Array, Array]:
+        """The mean and variance of one label's measure, and how many labels they rest on."""
+        # Days count by how complete they are, in case large amounts are disputed sooner.
+        weight = self.known[kind] ** 2 * np.exp(np.arange(-self.ledger.days, 0) / 60)[:, None]
+        unit, whole = self._units[_KINDS.index(kind)], self.ledger.whole
+        seen, sums = self.seen[kind] / unit, self.ledger.daily(kind, measure=measure) / unit
+        count, total = (weight * seen).sum(0), (weight * sums).sum(0)
+        mean = (total + _PRIOR * divided(total, count, measure == "w")[whole]) / (count + _PRIOR)
+        squares = (weight * (sums - mean * seen) ** 2).sum(0)
+        variance = (squares + ENOUGH * divided(squares, count)[whole]) / (count + ENOUGH)
+        return mean, variance, count + _PRIOR
+
+    def moved(self, measure: str, caught: Array, alerts: Array, scored: Array) -> dict[int, ToCome]:
+        """`to_come` at another threshold, which has these `caught` so far and these `alerts`.
+
+        Labels follow the decisions that were taken, so only the side of each one changes. Arrays
+        are by day and series, after any leading axes. Only `scored` days are learnt from.
+        """
+        ledger, to_come = self.ledger, self.to_come(measure)
+        seen = {k: ledger.daily(k, measure=measure).clip(0) * scored for k in _KINDS}
+        final = {k: ledger.daily(k, measure=measure) + to_come[k].mean for k in _KINDS}
+        added, gained = alerts - ledger.daily(*ALERTS), (caught - seen[CAUGHT]) * scored
+        nearby = np.exp(-np.abs(np.subtract.outer(*2 * [np.arange(ledger.days)])) / 7)
+        # Positives just under the threshold are taken to rise and fall with those above it.
+        shapes = {
+            CAUGHT: np.ones_like(final[CAUGHT]),
+            MISSED: divided(final[CAUGHT], final[MISSED]),
+        }
+        crossing, errors = {}, 0
+        for k, sign, side in ((CAUGHT, -1, ALERTS), (MISSED, 1, OTHERS)):
+            label = self._size(k, measure)[0] * self._units[_KINDS.index(k)] * self.dispersion
+            labels, crossed = divided(seen[k], label), divided((sign * gained).clip(0), label)
+            usual = divided(crossed.sum(-2), (labels * shapes[k]).sum(0))[..., None, :] * shapes[k]
+            near = nearby @ labels
+            part = usual + (nearby @ (crossed - usual * labels)) / (near + FEW)
+            rows = divided(sign * added, ledger.daily(*side))
+            part = np.where(rows > 1e-9, part.clip(np.minimum(rows, 1) ** 8, 1), 0)
+            crossing[k] = part
+            variance = part * (1 - part) / (near + FEW) + (rows > 1e-9) / (labels.sum(0) + 2) ** 2
+            errors = errors + variance * to_come[k].mean ** 2
+        return {
+            k: ToCome(*(
+                (1 - crossing[k]) * own + crossing[other] * theirs + extra
+                for own, theirs, extra in zip(to_come[k], to_come[other], (0, 0, np.sqrt(errors)), strict=True)
+            ))
+            for k, other in (_KINDS, _KINDS[::-1])
+        }  # fmt: skip
+
+    def counted_false_alerts(self, presumes: bool) -> Array:
+        """By series, the share of false alerts that end up with a label, real or presumed."""
+        ledger = self.ledger
+        older = np.cumsum(ledger.rows, 0) - ledger.rows < ledger.rows.sum(0) / 2
+        counted = (ledger.daily(CLEARED, *[UNREVIEWED] * presumes) * older).sum(0)
+        false = ((ledger.daily(*ALERTS) - self.seen[CAUGHT]) * older).sum(0)
+        usual = divided(counted, false, 1)[ledger.whole]
+        return np.asarray((counted + FEW * usual) / (false + FEW))
+
+    @functools.cached_property
     def _rates(self) -> tuple[Array, Array]:
         """The expected final counts and their relative errors, by kind, day and series.
 
@@ -90,7 +159,7 @@ class Outlook:
         seen = np.array([self.seen[k] for k in _KINDS]) / scale
         known = np.array([self.known[k] for k in _KINDS])
         errors = [d.by_day(d.error, ledger.days) for d in (self.delays[k] for k in _KINDS)]
-        timing = np.hypot(errors, levels.P["speed"] * np.log(known.clip(0.01)))
+        timing = np.hypot(errors, _PACE * np.log(known.clip(0.01)))
         traffic = variation.traffic(ledger.rows)
         age = np.where(self._launch > 0, ledger.days - self._launch, 0)
 
@@ -99,7 +168,7 @@ class Outlook:
         usual = divided(seen[..., top].sum(1) + 0.5, due.sum(1))[:, None] * traffic[:, top]
         rates, variance = np.zeros((2, *seen.shape))
         rates[..., top], variance[..., top] = _fitted(
-            seen[..., top], known[..., top], timing[..., top], usual, scale[..., top], age
+            [seen[..., top], known[..., top], timing[..., top], usual, scale[..., top]], age
         )
         parts = np.arange(ledger.wholes, ledger.size)
         usual = (rates * scale)[..., whole] / scale * divided(traffic, traffic[:, whole])
@@ -112,16 +181,15 @@ class Outlook:
         for start in range(0, len(large), _AT_ONCE):
             some = large[start : start + _AT_ONCE]
             rates[..., some], variance[..., some] = _fitted(
-                *(x[..., some] for x in (seen, known, timing, usual, scale)), age[whole[some]]
+                [x[..., some] for x in (seen, known, timing, usual, scale)], age[whole[some]]
             )
         variance[..., parts] += variance[..., whole[parts]]
         return rates * scale, np.sqrt(np.expm1(variance.clip(0, 4)))
 
 
-def _fitted(
-    seen: Array, known: Array, timing: Array, usual: Array, scale: Array, launch: Array
-) -> tuple[Array, Array]:
+def _fitted(arrays: list[Array], launch: Array) -> tuple[Array, Array]:
     """The rates and the variances of their logarithms. Arrays are by kind, day and series."""
+    seen, known, timing, usual, scale = arrays
     _, days, size = seen.shape
     volume = variation.Volume.learn(seen.sum(0), (usual * known).sum(0), np.arange(size))
     usual = usual * volume.rhythm

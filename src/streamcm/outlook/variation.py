@@ -9,6 +9,7 @@ from streamcm.outlook.ledger import AGES, divided, shifted, trailing
 from streamcm.values.columns import Array
 
 PERSISTENCE = 0.95  # how much of the wander in the amount of fraud is left a day later
+BLOCK = 3  # days: long enough to hold most of the frauds of one card
 WIDTHS = np.diff(AGES)
 
 
@@ -23,7 +24,9 @@ class Volume(NamedTuple):
     @staticmethod
     def learn(count: Array, exposure: Array, whole: Array) -> Volume:
         usual = exposure * divided(trailing(count, 91), trailing(exposure, 91))
-        seen, due = (_same_weekday(x, 26).sum(-1) - x for x in (np.minimum(count, 2 * usual), usual))
+        seen, due = (
+            _same_weekday(x, 26).sum(-1) - x for x in (np.minimum(count, 2 * usual), usual)
+        )
         level = divided(trailing(seen, 7), trailing(due, 7), 1)
         rhythm = ((seen + 100) / (due * level + 100))[:, whole]
         usual = usual * rhythm
@@ -32,7 +35,8 @@ class Volume(NamedTuple):
         def covariance(gap: int, poisson: Array | int = 0) -> Array:
             products = excess * shifted(excess, gap) - poisson, usual * shifted(usual, gap)
             # The latest days are left out, as they may be the very change that is looked for.
-            return divided(*(shifted(trailing(x, 182), 10) for x in products)) / PERSISTENCE**gap
+            top, bottom = (shifted(trailing(x, 182), 10) for x in products)
+            return divided(top, bottom) / PERSISTENCE**gap
 
         wander = np.mean([covariance(gap) for gap in (2, 3, 4, 5)], 0).clip(0.03**2)
         noise = (covariance(0, usual) - wander).clip(0.03**2)
@@ -41,11 +45,15 @@ class Volume(NamedTuple):
 
 
 def traffic(rows: Array) -> Array:
-    """Rows, up to 80% of the weekday's median: fraud falls with traffic, but need not rise with it."""
-    weeks = np.sort(_same_weekday(rows, 8))
-    middle = (weeks.shape[-1] - 1 + (weeks <= 0).sum(-1, keepdims=True)) // 2
-    median = np.take_along_axis(weeks, np.maximum(middle, (weeks <= 0).sum(-1, keepdims=True)).clip(0, 7), -1)
-    return np.minimum(rows, 0.8 * median[..., 0]).clip(0)
+    """Rows, up to 80% of the usual: fraud falls with traffic, but need not rise with it."""
+    return np.asarray(np.minimum(rows, 0.8 * weekday_median(rows)).clip(0))
+
+
+def weekday_median(values: Array) -> Array:
+    """Of those above 0 on the same weekday in the last eight weeks, this one included."""
+    weeks = np.sort(_same_weekday(values, 8))
+    empty = (weeks <= 0).sum(-1, keepdims=True)
+    return np.take_along_axis(weeks, (7 + empty) // 2, -1)[..., 0]
 
 
 def _same_weekday(values: Array, weeks: int) -> Array:
@@ -56,17 +64,19 @@ def _same_weekday(values: Array, weeks: int) -> Array:
 def correlation(persistence: float) -> Array:
     """That of an AR(1) process, between its means over the bands of age."""
     ages = np.arange(AGES[-1])
-    mean = (np.repeat(np.arange(len(WIDTHS)), WIDTHS) == np.arange(len(WIDTHS))[:, None]) / WIDTHS[:, None]
+    mean = (np.repeat(np.arange(len(WIDTHS)), WIDTHS) == np.arange(len(WIDTHS))[:, None]) / WIDTHS[
+        :, None
+    ]
     return np.asarray(mean @ persistence ** np.abs(ages - ages[:, None]) @ mean.T)
 
 
 def dispersion(hits: Array, misses: Array) -> Array:
-    """By series, how many times the binomial variance a proportion has, from its daily counts.
+    """By series, how many times the binomial variance a proportion has, from blocks of days.
 
-    Three days at a time are set against the days on both sides, so a trend adds nothing. The
+    Each block is set against others on both sides, so a trend adds nothing (Pearson's χ²). The
     result is 1 unless it is clearly more.
     """
-    blocks = [x[len(x) % 3 :].reshape(-1, 3, x.shape[1]).sum(1).clip(0) for x in (hits, hits + misses)]
+    blocks = hits.clip(0), hits.clip(0) + misses.clip(0)
     (hit, n), (hits_beside, beside) = [x[2:-2] for x in blocks], [x[:-4] + x[4:] for x in blocks]
     p = divided(hit + hits_beside, n + beside)
     variance = p * (1 - p) * n * divided(beside, n + beside) * (blocks[1][:-4] * blocks[1][4:] > 0)

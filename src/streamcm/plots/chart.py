@@ -15,9 +15,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from streamcm.text import printable
+from streamcm.timeline.strays import is_stray
 from streamcm.values import periods
 from streamcm.values.columns import Array
-from streamcm.values.times import DAY
 
 _COLOURS = ("#1f5fa8", "#b8690f", "#1d8468", "#8552a3", "#59636e", "#b5487f")
 _INK, _MUTED, _GRID, _SHADE, _ALARM = "#1c2430", "#5b6675", "#dfe3e9", "#f0f2f5", "#b42318"
@@ -65,7 +65,7 @@ def panels(
     figure.set_layout_engine("none")
     stack = figure.subplots(len(titles), sharex=True, squeeze=False)[:, 0]
     starts, ends = (table[end].to_numpy().view(np.int64) for end in ("window_start", "window_end"))
-    shown = belonging(starts, ends, table["n"].to_numpy())
+    shown = ~is_stray(starts, ends, table["n"].to_numpy())
     table = table.filter(pa.array(shown))
     lines, count = _lines(table)
     key: dict[str, Any] = {}
@@ -93,22 +93,6 @@ def panels(
     names = [(line.name, Line2D([], [], c=line.colour, lw=2)) for line in lines if count > 1]
     _fit(figure, [*names, *key.items()])
     return figure
-
-
-def belonging(starts: Array, ends: Array, rows: Array) -> Array:
-    """Which periods are not strays, such as those of a timestamp from 1970 or from next year.
-
-    The fewer rows an outlying run of periods has, the closer to the largest run it has to lie.
-    """
-    if not len(starts):
-        return np.zeros(0, bool)
-    days, first, at = np.unique(starts, return_index=True, return_inverse=True)
-    run = np.append(0, np.cumsum(days[1:] - ends[first][:-1] > 14 * DAY))[at]
-    sizes = np.bincount(run, rows)
-    begin, end = starts[run == sizes.argmax()].min(), ends[run == sizes.argmax()].max()
-    reach = 100 * max(int(end - begin), 30 * DAY) * sizes[run] / max(sizes.max(), 1)
-    near = np.maximum(begin - ends, starts - end) <= reach
-    return np.asarray((starts >= starts[near].min()) & (ends <= ends[near].max()))
 
 
 def _lines(table: pa.Table) -> tuple[list[_Line], int]:
@@ -144,12 +128,12 @@ def _columns(rows: pa.Table) -> Callable[[str], Array]:
     """What gives a column as floats, with NaN between periods that do not touch."""
     start, end = _days(rows["window_start"].to_numpy()), _days(rows["window_end"].to_numpy())
     gaps = np.flatnonzero(start[1:] > end[:-1]) + 1
-    found = {"time": (start + end) / 2, "open": np.zeros(len(rows))}
+    derived = {"time": (start + end) / 2, "open": np.zeros(len(rows))}
     if "status" in rows.column_names:
-        found["open"] = rows["status"].to_numpy() != "final"
+        derived["open"] = rows["status"].to_numpy() != "final"
 
     def column(name: str) -> Array:
-        values = rows[name].to_numpy() if name in rows.column_names else found.get(name)
+        values = derived.get(name, rows[name].to_numpy() if name in rows.column_names else None)
         values = np.full(len(rows), np.nan) if values is None else values.astype(np.float64)
         return np.insert(values, gaps, np.nan)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcm.plots.chart import belonging
 from streamcm.timeline.query import Query
+from streamcm.timeline.strays import is_stray
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import periods, times
 from streamcm.values.times import DAY
@@ -55,7 +55,7 @@ class Scope:
         known = known.net(["model", "window"])
         cells = selection.within(known)
         starts, rows = cells["window"] * step, cells["n"]
-        kept = belonging(starts, starts + step, rows)
+        kept = ~is_stray(starts, starts + step, rows)
         past = kept & (starts < self.now)
         kept = past if past.any() else kept
 

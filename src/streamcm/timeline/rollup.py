@@ -12,12 +12,17 @@ from streamcm.counts.kernel import Columns, add_up
 from streamcm.counts.schema import MEASURES, SEGMENT, SILENT
 from streamcm.errors import InputError
 from streamcm.matrix.per_class import class_columns, to_table
+from streamcm.outlook import variation
+from streamcm.outlook.ledger import ENOUGH, divided
 from streamcm.timeline import expected
+from streamcm.timeline.history import history_needed, horizon
 from streamcm.timeline.selection import Selection
 from streamcm.timeline.settings import Settings, column_name, segment_names
 from streamcm.values import periods, times
 from streamcm.values.codebook import label_array
 from streamcm.values.columns import Array
+
+_BLOCKS = 60  # from which a dispersion is learnt
 
 
 def metrics(
@@ -31,11 +36,15 @@ def metrics(
 ) -> pa.Table:
     settings, codebooks = selection.settings, selection.codebooks
     keys = ["model", *map(selection.key, segment_names(by))]
-    known = selection.decisions(threshold, keys)
     is_late = selection.has_late_labels
     # A rolling sum looks back past the start.
     start = selection.start if rolling is None else None
-    cells = selection.young(selection.in_range(known, start))
+    learnt_from = (
+        start and min(start, selection.now) - history_needed(settings, is_late) // settings.step
+    )
+    known = selection.decisions(threshold, keys, learnt_from)
+    shown = selection.is_in_range(known, start)
+    cells = known.where(shown)
 
     windows, of_cell = kernel.distinct({"window": cells["window"]})
     spans = periods.periods(
@@ -45,17 +54,21 @@ def metrics(
     placed = {"period": spans.of_window.take(of_cell)} | {k: ranks[k].take(cells[k]) for k in keys}
     rows, row = kernel.distinct(placed)
     size = len(rows["period"])
-    sums = sums_by_row(cells.replace({"row": row}), size, settings)
+    sums = sums_by_row(selection.young(cells.replace({"row": row})), size, settings)
+    sums |= _dispersions(selection.in_range(known, None), settings, rows, ranks, sums["n"])
 
-    outlook = None
+    expectation = None
     if is_late and len(settings.labels) == 2:
-        outlook = expected.Outlook(known, keys, selection)
-        sums |= outlook.sums(cells, row, size)
+        expectation = expected.Expectation(selection, keys[1:])
+        row_of_known = np.full(len(known), size)
+        row_of_known[shown] = row
+        what_if = None if threshold is None else np.zeros(len(known), np.intp)
+        sums |= expectation.sums(known, row_of_known, size, what_if)
     if rolling is not None and size:
         rows, sums = _rolled(rows, sums, spans)
         if selection.start is not None:
-            shown = spans.end[rows["period"]] > selection.start * settings.step
-            rows, sums = ({k: v[shown] for k, v in part.items()} for part in (rows, sums))
+            kept = spans.end[rows["period"]] > selection.start * settings.step
+            rows, sums = ({k: v[kept] for k, v in part.items()} for part in (rows, sums))
 
     end = spans.end[rows["period"]]
     codes = {key: np.argsort(ranks[key])[rows[key]] for key in keys}
@@ -71,9 +84,11 @@ def metrics(
         final = sums["unlabelled"] == 0
         if settings.matures is not None:
             final = end + settings.matures <= selection.reached
+        elif selection.has_ids:  # a row that has a label can still get another
+            final &= end + horizon(settings) * times.DAY <= selection.reached
         late["status"] = pa.array(["provisional", "final"]).take(final.astype(np.int8))
-        if outlook is not None:
-            late |= outlook.columns(sums, codes["model"], final, confidence)
+        if expectation is not None:
+            late |= expectation.columns(sums, final, confidence)
     if selection.age is not None:
         late["reached_age"] = end + selection.age * times.DAY <= selection.reached
 
@@ -126,6 +141,8 @@ def sums_by_row(cells: Cells, size: int, settings: Settings) -> Columns:
         )
 
     sums["alerts"] = by_class(cells["w"], pred)
+    has_label = cells["w"] * (cells["truth"] >= 0)
+    sums |= {"labelled": add_up(row, has_label, size), "labelled alerts": by_class(has_label, pred)}
     right, wrong = truth == pred, (truth >= 0) & (truth != pred)
     for name in measures:
         values = cells[name]
@@ -139,16 +156,58 @@ def sums_by_row(cells: Cells, size: int, settings: Settings) -> Columns:
     return sums
 
 
+def _dispersions(
+    cells: Cells, settings: Settings, rows: Columns, ranks: Columns, n: Array
+) -> Columns:
+    """For each row and ratio, `n` times the dispersion of its model and segment's last half year."""
+    block = cells["window"] // (variation.BLOCK * times.DAY // settings.step)
+    cells = cells.replace({"window": block}).summed(["window", *ranks, "truth", "pred"])
+    ranked = {key: np.concatenate([rows[key], ranks[key][cells[key]]]) for key in ranks}
+    groups, group = kernel.distinct(ranked)
+    of_row, group, size = group[: len(n)], group[len(n) :], len(groups["model"])
+    last = np.full(size, np.iinfo(np.int64).min)
+    np.maximum.at(last, group, cells["window"])
+    age = last[group] - cells["window"]
+    is_large = add_up(group, cells["n"], size) >= ENOUGH
+    kept, large = is_large[group] & (age < _BLOCKS), int(is_large.sum())
+    if not large or age.max() < 8 or large * len(settings.labels) > 100_000:
+        return {}
+    place = age * large + np.cumsum(is_large)[group] - 1
+    blocks = sums_by_row(cells.replace({"row": place}).where(kept), _BLOCKS * large, settings)
+    blocks = {name: values.reshape(_BLOCKS, -1) for name, values in blocks.items()}
+    sums = {}
+    for name, wrong in (("precision", "fp"), ("recall", "fn")):
+        hits, misses = blocks["w:tp"], blocks[f"w:{wrong}"]
+        squares = blocks.get("w2:tp", hits) + blocks.get(f"w2:{wrong}", misses)
+        unit = divided(squares.sum(0), (hits + misses).sum(0), 1)
+        by_class = variation.dispersion(hits / unit, misses / unit).reshape(large, -1)
+        factor = np.where(is_large[:, None], by_class[np.cumsum(is_large) - 1], 1)[of_row]
+        sums[f"dispersion:{name}"] = (factor * n[:, None]).reshape(
+            len(n), *[-1] * (len(settings.labels) > 2)
+        )
+    return sums
+
+
 def figures(sums: Columns, confidence: float) -> dict[str, Any]:
     def counts(name: str) -> Counts:
         return Counts(*(sums[f"{name}:{part}"] for part in Counts._fields))
 
     ratios = class_columns(counts("w"), counts("w2" if "w2:tp" in sums else "w"), confidence)
+    for name in ("precision", "recall"):
+        if f"dispersion:{name}" in sums:
+            factor = np.maximum(divided(sums[f"dispersion:{name}"], sums["n"]), 1)
+            w2 = counts("w2" if "w2:tp" in sums else "w").map(factor.__mul__)
+            ends = formulas.interval(formulas.PROPORTIONS[name], counts("w"), w2, confidence)
+            ratios[f"{name}_low"], ratios[f"{name}_high"] = ends
     columns = {"n": sums["n"], **{part: ratios.pop(part) for part in Counts._fields}}
     columns |= {"unlabelled": sums["unlabelled"], "presumed": sums["presumed"], **ratios}
     columns |= {
         "alerts": sums["alerts"],
         "alert_rate": formulas.ratio(sums["alerts"], sums["weight"]),
+        "labelled_alerts": formulas.ratio(sums["labelled alerts"], sums["alerts"]),
+        "labelled_others": divided(
+            sums["labelled"] - sums["labelled alerts"], sums["weight"] - sums["alerts"], np.nan
+        ).clip(0, 1),
     }
     if "amount:tp" in sums:
         money = counts("amount")

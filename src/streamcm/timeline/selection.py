@@ -15,6 +15,7 @@ from streamcm.timeline.query import Query
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import times
 from streamcm.values.codebook import as_text, brief
+from streamcm.values.columns import Array
 
 
 class Counted(Protocol):
@@ -76,7 +77,7 @@ class Selection:
 
     @property
     def has_late_labels(self) -> bool:
-        return self.settings.matures is not None or "lag" in self._decisions
+        return self.settings.matures is not None or self.has_ids or "lag" in self._decisions
 
     @functools.cached_property
     def now(self) -> int:
@@ -95,32 +96,62 @@ class Selection:
         """The time that has certainly passed."""
         return (self.now - (self.as_of is None)) * self.settings.step
 
-    def _known(self, cells: Cells) -> Cells:
-        if self.as_of is not None:
-            cells = cells.where(cells["window"] + cells["lag"] < self.as_of)
-        for key, wanted in self._wanted.items():
-            book = self.codebooks[key]
-            values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
-            codes = [book.codes.get(as_text(value, "where"), -1) for value in values]
-            cells = cells.where(np.isin(cells[key], codes))
+    @property
+    def has_where(self) -> bool:
+        return bool(self._wanted.keys() - {"model"})
+
+    def known(self, start: int | None = None) -> Cells:
+        """The decisions of every model and segment that were known, from the window `start` on."""
+        return self._known(self._decisions, start)
+
+    def _known(self, cells: Cells, start: int | None = None) -> Cells:
+        if start is not None:
+            cells = cells.where(cells["window"] >= start)
+        return (
+            cells
+            if self.as_of is None
+            else cells.where(cells["window"] + cells["lag"] < self.as_of)
+        )
+
+    def codes(self, key: str) -> list[int] | None:
+        """Those of the values that were chosen for "model" or a segment's key. None is all."""
+        if key not in self._wanted:
+            return None
+        wanted, book = self._wanted[key], self.codebooks[key]
+        values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
+        return [book.codes.get(as_text(value, "where"), -1) for value in values]
+
+    def of_segments(self, cells: Cells) -> Cells:
+        """The cells that `where` chooses."""
+        for key in self._wanted.keys() - {"model"}:
+            cells = cells.where(np.isin(cells[key], self.codes(key) or []))
         return cells
+
+    def _chosen(self, cells: Cells, start: int | None) -> Cells:
+        cells, models = self.of_segments(self._known(cells, start)), self.codes("model")
+        return cells if models is None else cells.where(np.isin(cells["model"], models))
 
     def within(self, cells: Cells) -> Cells:
         """The cells inside the range and `age`."""
         return self.young(self.in_range(cells, self.start))
 
+    def is_in_range(self, cells: Cells, start: int | None) -> Array:
+        inside = np.ones(len(cells), bool) if start is None else cells["window"] >= start
+        return inside if self.end is None else inside & (cells["window"] < self.end)
+
     def in_range(self, cells: Cells, start: int | None) -> Cells:
-        if start is not None:
-            cells = cells.where(cells["window"] >= start)
-        return cells if self.end is None else cells.where(cells["window"] < self.end)
+        return cells.where(self.is_in_range(cells, start))
 
     def young(self, cells: Cells) -> Cells:
         return cells if self.age is None else cells.where(cells["delay"] < self.age)
 
-    def decisions(self, threshold: float | None, keys: Sequence[str]) -> Cells:
-        """The known decisions: as they were taken, or as they would be at `threshold`."""
+    def decisions(
+        self, threshold: float | None, keys: Sequence[str], start: int | None = None
+    ) -> Cells:
+        """The chosen decisions from the window `start` on: as they were taken, or as they would
+        be at `threshold`."""
         if threshold is None:
-            return self._uncancelled(self._known(self._decisions))
+            return self._uncancelled(self._chosen(self._decisions, start))
         first, positive = self.settings.bins.first_alert(threshold), self.settings.positive
 
         def decided(cells: Cells) -> Cells:
@@ -129,7 +160,7 @@ class Selection:
                 ["window", *keys, "truth", "pred", "lag", "delay"]
             )
 
-        cells = self._from_scores(decided)
+        cells = self.from_scores(decided, start)
         self.check_scored(self.within(cells))
         return self._uncancelled(cells)
 
@@ -142,13 +173,16 @@ class Selection:
 
     def score_bins(self) -> Cells:
         """The score cells inside the range and `age`, by model, truth and bin."""
-        return self._from_scores(lambda cells: self.within(cells).summed(["model", "truth", "bin"]))
+        return self.from_scores(
+            lambda cells: self.within(cells).summed(["model", "truth", "bin"]), self.start
+        )
 
-    def _from_scores(self, reduce: Callable[[Cells], Cells]) -> Cells:
-        return Pile(reduce(self._known(chunk)) for chunk in self._scores.chunks()).whole()
+    def from_scores(self, reduce: Callable[[Cells], Cells], start: int | None) -> Cells:
+        """The chosen score cells from the window `start` on, reduced a piece at a time."""
+        return Pile(reduce(self._chosen(chunk, start)) for chunk in self._scores.chunks()).whole()
 
     def check_scored(self, scored: Cells) -> None:
-        rows = int(self.within(self._known(self._decisions))["n"].sum())
+        rows = int(self.within(self._chosen(self._decisions, self.start))["n"].sum())
         if lacking := rows - int(scored["n"].sum()):
             raise InputError(
                 f"{lacking:,} of these {rows:,} rows have no score, "
