@@ -1,75 +1,105 @@
-"""How close the expected recall of the latest three weeks comes to the final one, by simulation."""
+"""How close expected values come to the final ones, in every simulated scenario.
+
+python -m benchmarks.expected [--runs N] [--seed FIRST] [SCENARIO ...]
+"""
+
+import argparse
+from typing import NamedTuple
 
 import numpy as np
 
-from streamcm import Timeline
+from benchmarks.worlds import EVENT, SCENARIOS, at
 
-START, DAYS, DAY = np.datetime64("2026-01-01", "us"), 150, 86_400e6
-SPAN = {"as_of": START + np.timedelta64(DAYS, "D"), "last": "21d"}
+FIGURES = ("recall", "precision", "money_missed")
+_EVENTS = ("less_fraud", "burst", "black", "threshold", "backfill", "outage")
 
-# The days until a missed fraud is charged back.
-DELAYS = {
-    "lognormal": lambda random, n: random.lognormal(np.log(20), 0.7, n),
-    "exponential": lambda random, n: random.exponential(25, n),
-    "uniform": lambda random, n: random.uniform(2, 60, n),
-    "two humps": lambda random, n: np.abs(random.normal(random.choice([8, 45], n), 4)),
+
+class Case(NamedTuple):
+    """The last days before each of the `readings`, in a scenario with these options."""
+
+    scenario: str
+    readings: tuple[int, ...] = (212, 251, 283, 319, 357)  # all phases of the week and the month
+    last: int = 21
+    options: frozendict = frozendict()
+
+
+_AFTER = (EVENT + 7, EVENT + 14, EVENT + 21)
+_FALL = frozendict(fall=EVENT)
+CASES = {name: Case(name, _AFTER) if name.startswith(_EVENTS) else Case(name) for name in SCENARIOS}
+CASES |= {
+    "fall": Case("steady", _AFTER, options=_FALL),
+    "fall_wander": Case("wander", _AFTER, options=_FALL),
+    "new_model": Case("new_model", (EVENT + 14,), 14),
+    "new_model_worse": Case("new_model", (EVENT + 14,), 14, _FALL),
+    "first_months": Case("steady", (65, 80, 95)),
 }
 
 
-def simulated(shape, drop, seed, presume=0, weight=None, only_known=False):
-    """85 frauds a day, overdispersed. Returns them with the final (recall, precision) of SPAN."""
-    random = np.random.default_rng([seed, list(DELAYS).index(shape), int(drop * 100)])
-    rhythm = 1 + 0.15 * np.sin(np.arange(DAYS) * 2 * np.pi / 7)
-    frauds = random.poisson(85 * rhythm * random.gamma(150, 1 / 150, DAYS))
-    genuine = random.poisson(250 * rhythm)
-    day = np.concatenate([np.repeat(np.arange(DAYS), counts) for counts in (frauds, genuine)])
-    is_fraud, recent = np.arange(len(day)) < frauds.sum(), day >= DAYS - 21
-    recall = random.beta(0.53 * 150, 0.47 * 150, DAYS)[day] * (1 - drop * recent)
-    alert = random.random(len(day)) < np.where(is_fraud, recall, 0.036)
+def readings(case, seed):
+    """For each reading and segment: the row of `metrics`, with the final figures as `true_...`."""
+    world = SCENARIOS[case.scenario](seed, days=case.readings[-1], **case.options)
+    amount = np.random.default_rng([seed, 6]).lognormal(4.4, 0.9, len(world.time))
+    world.extra["amount"] = amount
+    is_rewritten = (world.stamp < world.arrives).any() or np.isnan(world.stamp).any()
+    timeline, by = world.timeline(), world.settings.get("by", ())
+    for now in case.readings:
+        known = world.timeline(now) if is_rewritten else timeline
+        for row in known.metrics("all", by, as_of=at(now), last=f"{case.last}d").to_pylist():
+            rows = (world.time >= now - case.last) & (world.time < now)
+            if by:
+                rows &= world.extra["segment"] == int(row["region"])
+            yield row | {
+                "true_recall": world.alert[rows & world.fraud].mean(),
+                "true_precision": world.fraud[rows & world.alert].mean(),
+                "true_money_missed": amount[rows & world.fraud & ~world.alert].sum(),
+            }
 
-    # Alerts are reviewed within hours, but one fraud in twenty only shows at its chargeback.
-    late = np.minimum(DELAYS[shape](random, len(day)), 90)
-    is_reviewed = alert & ~(is_fraud & (random.random(len(day)) < 0.05))
-    time = START + ((day + random.random(len(day))) * DAY).astype("m8[us]")
-    delay = np.where(is_reviewed, random.exponential(0.2, len(day)), late)
-    label_time = time + (delay * DAY).astype("m8[us]")
-    has_label = (is_fraud | alert | (presume is None)) & ~(
-        only_known & (label_time >= SPAN["as_of"])
+
+class Score(NamedTuple):
+    error: float  # mean absolute; for money, as a share of the truth
+    cover: float
+    half_width: float
+
+
+def score(rows, figure):
+    """None if any value is null."""
+    names = [f"{figure}_expected{end}" for end in ("", "_low", "_high")] + [f"true_{figure}"]
+    value, low, high, true = np.array([[row[name] for name in names] for row in rows], float).T
+    if np.isnan(value).any():
+        return None
+    scale = true if figure == "money_missed" else 1
+    is_covered = (low - 1e-9 <= true) & (true <= high + 1e-9)
+    return Score(
+        *(x.mean() for x in (abs(value - true) / scale, is_covered, (high - low) / 2 / scale))
     )
 
-    timeline = Timeline(presume=presume, matures="120d")
-    timeline.update_many(
-        np.where(has_label, is_fraud, np.nan),
-        alert,
-        time=time,
-        label_time=label_time,
-        w=weight and np.full(len(day), weight),
-    )
-    return timeline, (alert[recent & is_fraud].mean(), is_fraud[recent & alert].mean())
+
+def measured(name, seeds):
+    return [row for seed in seeds for row in readings(CASES[name], seed)]
 
 
-def trial(shape, drop, seed):
-    timeline, final = simulated(shape, drop, seed)
-    return timeline.metrics("all", **SPAN).to_pylist()[0], final
-
-
-def main(seeds=range(1000, 1300)):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", choices=CASES, metavar="SCENARIO")
+    parser.add_argument("--runs", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=5000, help="the first seed")
+    arguments = parser.parse_args()
     print(
-        f"{len(seeds)} simulated runs a row. Errors are mean absolute; cover is of 95% intervals."
+        "| Scenario | Recall so far: error | Expected: error, cover, half-width | Precision | Money missed |"
     )
-    print(
-        "| delay | drop | observed recall: error | expected: error | cover | precision: error | cover |"
-    )
-    for shape in DELAYS:
-        for drop in (0, 0.3):
-            rows, finals = zip(*(trial(shape, drop, seed) for seed in seeds), strict=True)
-            column = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-            recall, precision = np.transpose(finals)
-            cells = [shape, f"{drop:.0%}", f"{np.abs(column['recall'] - recall).mean():.3f}"]
-            for name, final in (("recall_expected", recall), ("precision_expected", precision)):
-                covered = (column[f"{name}_low"] <= final) & (final <= column[f"{name}_high"])
-                cells += [f"{np.abs(column[name] - final).mean():.3f}", f"{covered.mean():.0%}"]
-            print(f"| {' | '.join(cells)} |")
+    for name in arguments.scenarios or CASES:
+        rows = measured(name, range(arguments.seed, arguments.seed + arguments.runs))
+        so_far = np.mean([abs((row["recall"] or 0) - row["true_recall"]) for row in rows])
+        recall, precision, money = (score(rows, figure) for figure in FIGURES)
+        note = next((row["expected_note"] for row in rows if row["expected_note"]), "")
+        cells = (
+            f"{recall.error:.3f}, {recall.cover:.0%}, ±{recall.half_width:.3f}"
+            if recall
+            else f"null: {note.split(':')[0]}",
+            f"{precision.error:.3f}, {precision.cover:.0%}" if precision else "null",
+            f"{money.error:.0%}, {money.cover:.0%}" if money else "null",
+        )
+        print(f"| `{name}` | {so_far:.2f} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
