@@ -1,5 +1,6 @@
-"""Users' text and our numbers, made safe and readable for a terminal."""
+"""Users' text and our numbers, made safe and readable for a terminal or a notebook."""
 
+import html
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ def proportion(value: float | None) -> str:
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """A plain table whose first `left` columns are text and whose others are numbers."""
-
+    # rich measures the cells. Its Table would take a hundred times as long to lay them out.
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def padded(index: int, cell: str) -> str:
@@ -32,3 +33,15 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
         return cell + gap if index < left else gap + cell
 
     return "\n".join("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows)
+
+
+def html_table(rows: Sequence[Sequence[str]], above: str, below: str = "") -> str:
+    """For a notebook: a table whose first row is its header, between two lines of text."""
+
+    def tagged(tag: str, *texts: str) -> str:
+        return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
+
+    lines = (f"<tr>{tagged('td' if at else 'th', *row)}</tr>" for at, row in enumerate(rows))
+    parts = f"{tagged('p', above)}<table>{''.join(lines)}</table>{tagged('p', below)}"
+    # The two classes keep a notebook from reading a $ in a value as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'

@@ -263,3 +263,13 @@ def test_true_and_one_stay_different_segments_row_by_row():
         "shop": ["1", "true"],
         "n": [2, 3],
     }
+
+
+def test_a_notebook_shows_the_figures_of_a_few_periods_and_values_as_text():
+    timeline = Timeline(model="<b>$v1")
+    assert "0 rows" in timeline._repr_html_()
+    days = np.datetime64("2026-03-02") + np.arange(28).astype("m8[D]")
+    timeline.update_many([1] * 28, [1, 0, 0, 0, 0, 0, 0] * 4, time=days)
+    page = timeline._repr_html_()
+    row = "<td>&lt;b&gt;$v1</td><td>7</td><td>1</td><td>1.000</td><td>0.143</td>"
+    assert (page.count(row), "<td>2026-03-23</td>" in page, "<b>" in page) == (4, True, False)

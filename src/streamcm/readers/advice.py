@@ -66,7 +66,11 @@ def way_out(column: Column, given: pa.Array, error: RowError, options: Options) 
     if column.kind in ("number", "time") and not re.search(r"[0-9]", spelled):
         return leave_out + advice.keeping(f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}")
     if column.kind == "time" and isinstance(error.value, int | float):
-        return "" if times.plausible_units(error.value) else _building_time(advice, error.value)
+        if times.plausible_units(error.value):
+            return ""
+        if not error.row:
+            return _building_time(advice, error.value)
+        return leave_out + advice.keeping(f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}")
     if column.kind in ("label", "flag") and not isinstance(error.value, float):
         return _mapping(advice, given, column, options)
     return ""
@@ -92,7 +96,11 @@ def _mapping(advice: Advice, given: pa.Array, column: Column, options: Options) 
         strangers = [text for text in values if isinstance(from_text(text), str)]
     if not strangers or len(values) > _LISTED or (not known and strangers == values):
         return ""
-    cases = " ".join(f"WHEN {literal(text)} THEN '?'" for text in strangers)
+    # Where a label is absent, the others may mean something else too: 1 beside -1 may be a 0.
+    has_all = {from_text(text, known or ()) for text in values} >= set(known or ())
+    cases = " ".join(
+        f"WHEN {literal(text)} THEN '?'" for text in (strangers if has_all else values)
+    )
     text = f"{advice.column}::VARCHAR"
     query = advice.replacing(f"CASE {text} {cases} ELSE {text} END")
     if column.kind == "flag":

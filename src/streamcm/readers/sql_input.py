@@ -44,17 +44,17 @@ class Input:
         """`columns` are those wanted of the result, and the query's words as "raw" ones."""
         self._options = options
         self._tables: dict[Source, Table] = {}
+        words = {fold(column.name): column.name for column in columns if column.kind == "raw"}
         names: dict[str, str] = {}
         for source in sources:
             with naming(source):
                 table = stack.enter_context(source.open(columns, options))
             self._tables[source] = table
-            nested = [c.name for c in columns if not missing([c.name], table.names)]
+            nested = [word for word in words.values() if not missing([word], table.names)]
             for name in (*table.names, *source.folders, *nested):
                 names.setdefault(fold(name), name.strip())
         names.pop("", None)
         self.decimal_point = all(table.decimal_point for table in self._tables.values())
-        words = {fold(column.name) for column in columns if column.kind == "raw"}
         self._needed = [name for word, name in names.items() if word in words]
         self._verbatim = {fold(column.name) for column in columns if column.kind in ("id", "text")}
         self._guessed = self._guess(self._needed)

@@ -17,7 +17,7 @@ from streamcm.counts.schema import KEYS, SUMS
 from streamcm.errors import InputError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.scores import ScoreHistogram
-from streamcm.timeline import pooled, rollup, tables
+from streamcm.timeline import display, pooled, rollup, tables
 from streamcm.timeline.buffer import ROWS_AT_ONCE, RowBuffer
 from streamcm.timeline.encoder import Encoder, no_time
 from streamcm.timeline.query import Query
@@ -394,6 +394,12 @@ class Timeline(Accumulator):
             first, end = window.min() * step, (window.max() + 1) * step
             span = f" from {times.iso(first)} to {times.iso(end)}"
         return f"Timeline({self.n:,} rows{span}, every={self.every!r}, by={list(self.by)})"
+
+    def _repr_html_(self) -> str:
+        window = self.cells()["window"]
+        windows = int(window.max()) - int(window.min()) if len(window) else 0
+        every = display.period_for(windows * self.settings.step / times.DAY)
+        return display.as_html(repr(self), self.metrics(every), every)
 
 
 def _no_clock() -> NoReturn:
