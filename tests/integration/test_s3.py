@@ -20,7 +20,7 @@ KEY, SECRET = "dummy-user", "dummy-password"
 
 
 @pytest.fixture
-def minio(tmp_path, server, free_port):
+def minio(tmp_path, server, free_port, no_aws_account):
     class Minio:
         endpoint = f"http://127.0.0.1:{free_port()}"
 
@@ -30,9 +30,9 @@ def minio(tmp_path, server, free_port):
             command = ["minio", "server", tmp_path / "data", "--address", self.endpoint[7:]]
             self.process = server(command, f"{self.endpoint}/minio/health/cluster", env=env)
 
-        def store(self, url="s3://bucket/team/fraud.cm"):
+        def store(self, url="s3://bucket/team/fraud.cm", secret=SECRET):
             return Store(
-                url, endpoint=self.endpoint, region="us-east-1", access_key_id=KEY, secret_access_key=SECRET,
+                url, endpoint=self.endpoint, region="us-east-1", access_key_id=KEY, secret_access_key=secret,
                 client_options={"allow_http": True},
                 retry_config={"max_retries": 1, "retry_timeout": dt.timedelta(seconds=2)},
             )  # fmt: skip
@@ -110,7 +110,7 @@ def test_a_damaged_object_is_named(minio):
 
 def test_the_command_line_takes_its_access_from_the_environment(minio):
     minio.store().write(timeline_of(A))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
+    env = os.environ | {
         "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_REGION": "us-east-1",
         "AWS_ENDPOINT": minio.endpoint, "AWS_ALLOW_HTTP": "true",
     }  # fmt: skip
@@ -122,3 +122,8 @@ def test_the_command_line_takes_its_access_from_the_environment(minio):
     assert "2026-03-02 09:00  3" in metrics("s3://bucket/team/fraud.cm").stdout
     failed = metrics("s3://no-bucket/fraud.cm")
     assert (failed.returncode, len(failed.stderr.splitlines())) == (2, 1)
+
+
+def test_a_wrong_secret_is_named_as_the_cause(minio):
+    with pytest.raises(StoreError, match="403 Forbidden: SignatureDoesNotMatch: The request sig"):
+        minio.store(secret="another-dummy").read()

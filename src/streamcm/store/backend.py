@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from streamcm import disk
 from streamcm.disk import Blob, Write
 from streamcm.errors import InputError, needs_extra
+lazy from streamcm.store.s3 import Bucket
 
 
 class Backend(Protocol):
@@ -24,7 +25,10 @@ class Backend(Protocol):
         """Raises FileNotFoundError if it is not there."""
 
     def create(self, name: str, fill: Write) -> None:
-        """Publish a file whole and durably, or raise FileExistsError if the name is taken."""
+        """Publish a file whole and durably, or raise FileExistsError if the name is taken.
+
+        That is never raised for the file that this very call has put there.
+        """
 
     def delete(self, name: str) -> None:
         """A file that is gone already is no error."""
@@ -34,8 +38,7 @@ def connect(location: str | os.PathLike[str], options: dict[str, Any]) -> Backen
     url = os.fspath(location)
     if url.startswith("s3://"):
         with needs_extra("s3"):
-            from streamcm.store.s3 import Bucket
-        return Bucket(url, options)
+            return Bucket(url, options)
     if re.match(r"\w\w+:/", url):
         raise InputError(f"{url} is neither a local folder nor s3://bucket/prefix")
     if options:
@@ -65,13 +68,14 @@ class Folder:
         disk.publish(path, fill, overwrite=False)
 
     def delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows keeps open files
+        # Windows keeps open files.
+        with contextlib.suppress(FileNotFoundError, PermissionError), disk.stale_as_missing(name):
             (self.root / name).unlink()
 
     def delete_drafts(self) -> None:
         """What killed writers left behind. A live writer's draft is never this old."""
         for draft in self.root.glob("*/.*.tmp"):
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError), disk.stale_as_missing(draft.name):
                 if draft.stat().st_mtime < time.time() - 3600:
                     draft.unlink()
 
