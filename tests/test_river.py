@@ -94,6 +94,41 @@ def test_a_stream_keeps_its_times_and_delays(store):
     assert store.read() == timeline
 
 
+@pytest.mark.parametrize("delay", [None, dt.timedelta(hours=5)])
+def test_weights_train_the_model_that_river_trains(delay):
+    def weighted():
+        return [(x, y, {"w": 8.0 if y else 1.0}) for x, y in pages()]
+
+    theirs, our_model, timeline = model(), model(), Timeline()
+    recall = evaluate.progressive_val_score(weighted(), theirs, metrics.Recall(), "t", delay)
+    ours.evaluate(weighted(), our_model, timeline, "t", delay)
+    assert our_model["LogisticRegression"].weights == theirs["LogisticRegression"].weights
+    assert timeline.matrix().recall() == pytest.approx(recall.get())
+
+
+def test_a_model_that_takes_no_weight_is_given_none():
+    rows = [({"t": T0, "word": 1}, y, {"w": 2.0}) for y in (True, False, True)]
+
+    class Unweighted(naive_bayes.BernoulliNB):
+        def learn_one(self, x, y):
+            super().learn_one({"word": x["word"]}, y)
+
+        def predict_one(self, x):
+            return True
+
+    ours.evaluate(rows, Unweighted(), timeline := Timeline(), "t")
+    assert timeline.matrix().to_numpy().tolist() == [[0, 2], [0, 4]]
+
+
+def test_a_clone_of_a_metric_starts_empty_as_rivers_does():
+    for metric in (metrics.Recall(), metrics.Recall(cm=ours.Adapter())):
+        metric.update(True, True)
+        clone = metric.clone()
+        assert (clone.cm.n_samples, type(clone.cm)) == (0, type(metric.cm))
+        clone.update(True, False)
+        assert (metric.get(), clone.get()) == (1, 0)
+
+
 def test_a_model_with_nothing_to_say_yet_is_not_counted():
     timeline = Timeline(threshold=0.5)
     ours.evaluate(pages(), compose.Discard("t") | naive_bayes.BernoulliNB(), timeline, "t")

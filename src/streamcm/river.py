@@ -1,11 +1,12 @@
 """river's metrics on our matrix, and river's models into a Timeline or a Monitor."""
 
 import datetime as dt
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
-lazy from river import stream
+from river import base, stream
 
 from streamcm.counts.formulas import Counts
 from streamcm.errors import InputError
@@ -20,7 +21,7 @@ class _Zeros(dict[Any, Any]):
         return 0.0
 
 
-class Adapter:
+class Adapter(base.Base):
     """A ConfusionMatrix as the `cm=` of river's metrics.
 
     >>> from river import metrics
@@ -33,6 +34,12 @@ class Adapter:
 
     def __init__(self, matrix: ConfusionMatrix | None = None) -> None:
         self.matrix = ConfusionMatrix() if matrix is None else matrix
+
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """With the same settings and no counts, as river's own matrix gives."""
+        return type(self)(self.matrix.copy() if include_attributes else self.matrix.empty())
 
     # river's metrics pass w=1.0 for a row that has no weight.
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
@@ -125,7 +132,8 @@ def evaluate(
     `moment` and `delay` are as in river's `progressive_val_score`. Each prediction counts in its
     own window, with its label as late as it was, so `as_of` and `age` work on the result.
     Scores are recorded if `into` has a threshold. `amount` is a feature's name or a function of
-    the features, and the segments default to the features named in `by`.
+    the features, and the segments default to the features named in `by`. A row's `w` goes to the
+    counts, and to `learn_one` if that takes one.
     """
 
     time_of = _getter(moment)
@@ -137,6 +145,7 @@ def evaluate(
         delay if callable(delay) else lambda x, y: x[delay] if isinstance(delay, str) else delay
     )
 
+    takes_weights = _takes_weights(model)
     waiting: dict[int, dict[str, Any] | None] = {}
     for index, x, y, *extra in stream.simulate_qa(dataset, moment, delay, copy=True):
         options = dict(extra[0]) if extra else {}
@@ -152,10 +161,17 @@ def evaluate(
                 y, **prediction, time=time, segment=segment_of(x), w=w, amount=amount_of(x),
                 label_time=time + late if late else None,
             )  # fmt: skip
+        if w is not None and takes_weights:
+            options["w"] = w
         if getattr(model, "_supervised", True):
             model.learn_one(x, y, **options)
         else:
             model.learn_one(x, **options)
+
+
+def _takes_weights(model: Any) -> bool:
+    parameters = inspect.signature(model.learn_one).parameters.values()
+    return any(p.name == "w" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _getter(source: Any) -> Callable[[Any], Any]:
