@@ -15,6 +15,10 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+lazy import dask.dataframe as dd
+lazy import psutil
+lazy from distributed import Client, LocalCluster
+lazy from pyspark.sql import SparkSession
 
 import streamcm
 from streamcm import partials
@@ -26,18 +30,14 @@ ROWS_AN_HOUR = 140_000  # 100 million rows are a month
 ROWS_A_FILE = 2_500_000
 COUNTRIES = pa.array([f"C{number:02}" for number in range(20)])
 COLUMNS = {"y_true": "is_fraud", "y_score": "score", "time": "ts"}
-WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
-TUNED_MALLOC = {"MALLOC_TRIM_THRESHOLD_": 1 << 30, "MALLOC_MMAP_THRESHOLD_": 32 << 20}
 
 # With even edges, one multiplication gives the peers their bin. They check no value.
 TEMPLATE = streamcm.Timeline(by=["country"], threshold=0.5, edges=np.arange(1001) / 1000)
 
 
 @contextlib.contextmanager
-def spark_cluster(folder):
+def spark_cluster(folder, more_settings=frozendict()):
     """Two executors of one core each, which listen only on this machine."""
-    from pyspark.sql import SparkSession
-
     environment = {
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_DIRS": str(folder),
@@ -52,6 +52,7 @@ def spark_cluster(folder):
         "spark.log.level": "ERROR",
         "spark.sql.shuffle.partitions": "8",
         "spark.sql.warehouse.dir": str(Path(folder, "warehouse")),
+        **more_settings,
     }
     with mock.patch.dict(os.environ, environment):
         builder = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings)
@@ -60,15 +61,11 @@ def spark_cluster(folder):
 
 
 @contextlib.contextmanager
-def dask_cluster(folder, **environment):
+def dask_cluster(folder):
     """Two worker processes of one thread each, which listen only on this machine."""
-    import dask
-    from distributed import Client, LocalCluster
-
     local = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         mock.patch.dict(os.environ),  # Dask leaves its workers' variables behind
-        dask.config.set({f"{WORKER_ENVIRONMENT}.{k}": v for k, v in environment.items()}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -114,8 +111,6 @@ def summed(timeline):
 
 
 def on_dask(folder):
-    import dask.dataframe as dd
-
     ddf = dd.read_parquet(folder)  # the countries come as categories, which pandas groups fastest
 
     def keys(part):
@@ -153,15 +148,14 @@ def as_timeline(cells):
         "score": (cells["bin"].to_numpy() + 0.5) / 1000,
         "ts": (cells["hour"].to_numpy() * HOUR).astype("M8[us]"),
         "country": cells["country"],
-        "count": cells["count"],
     }
-    return partials.Job.of(TEMPLATE, COLUMNS).count_groups([pa.table(rows)])
+    each = np.repeat(np.arange(len(cells)), cells["count"].to_numpy())
+    blocks = np.array_split(each, len(each) // ROWS_A_FILE + 1)
+    return partials.Job.of(TEMPLATE, COLUMNS).count(map(pa.table(rows).take, blocks))
 
 
 def cpu_seconds():
     """Of this process and its cluster."""
-    import psutil
-
     total = 0
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -243,9 +237,6 @@ def main():
         if options.only in (None, "dask"):
             with dask_cluster(scratch):
                 compare("Dask", *on_dask(folder))
-            # Our tasks undo Dask's slow default for malloc. This gives the peer the same help.
-            with dask_cluster(scratch, **TUNED_MALLOC):
-                compare("Dask with malloc tuned", *on_dask(folder))
         if options.only in (None, "spark"):
             with spark_cluster(scratch) as spark:
                 compare("Spark", *on_spark(spark, folder))

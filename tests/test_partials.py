@@ -2,10 +2,7 @@ import pickle
 import subprocess
 import sys
 
-import numpy as np
-import pyarrow as pa
 import pytest
-from sklearn.metrics import confusion_matrix
 from support import T0, counted, payments, timeline_of
 
 from streamcm import ConfusionMatrix, InputError, RowError, ScoreHistogram, Timeline
@@ -45,20 +42,6 @@ def test_a_column_that_serves_twice_is_shipped_once():
 def test_none_for_the_truth_counts_unlabelled_rows():
     timeline = Job.of(by_country(), COLUMNS | {"y_true": None}).count([payments(50)])
     assert timeline.metrics("all")["unlabelled"].to_pylist() == [50]
-
-
-def test_groups_count_as_their_rows_would():
-    truth, guess, sizes = ["a", "b", "c", "a"], ["a", "a", "c", "c"], [1, 6, 2**40 + 5, 1024]
-    table = pa.table([truth, guess, sizes], ["c0", "c1", "count"])
-    cm = Job.of(ConfusionMatrix(), LABELS).count_groups([table[:1], table[:0], table[1:]])
-    assert np.array_equal(cm.to_numpy(), confusion_matrix(truth, guess, sample_weight=sizes))
-    assert cm.n == sum(sizes)
-
-
-def test_skipped_groups_are_tallied_by_their_rows():
-    table = pa.table([[1, None], [1, 1], [3, 5]], ["c0", "c1", "count"])
-    cm = Job.of(ConfusionMatrix(missing="skip"), LABELS).count_groups([table])
-    assert (cm.tp, cm.skipped) == (3, 5)
 
 
 def used(accumulator, *row, **keywords):

@@ -3,9 +3,8 @@
 import dataclasses
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from compression import zstd
 from typing import Any, Self
-
-import pyarrow as pa
 
 from streamcm.counts.accumulator import Accumulator
 from streamcm.errors import InputError, RowError
@@ -79,22 +78,6 @@ class Job[A: (ConfusionMatrix, ScoreHistogram, Timeline)]:
             self._update(partial, table)
         return partial
 
-    def count_groups(self, tables: Iterable[pa.Table]) -> A:
-        """The counts of tables that hold `columns`, and then how many such rows there are.
-
-        That number is taken bit by bit, doubling in between, so `update_many` keeps every rule.
-        """
-        total = self.template.copy()
-        for table in tables:
-            *columns, sizes = table.columns
-            rows, n = pa.table(columns, self.columns), sizes.to_numpy()
-            partial = self.template.copy()
-            for bit in reversed(range(int(n.max(initial=0)).bit_length())):
-                partial += partial
-                self._update(partial, rows.filter((n >> bit) % 2 == 1))
-            total += partial
-        return total
-
     def _update(self, partial: A, table: Any) -> None:
         batch: dict[str, Any] = {
             name: None if column is None else table[column]
@@ -119,15 +102,12 @@ class Job[A: (ConfusionMatrix, ScoreHistogram, Timeline)]:
 
 def pack(partial: Accumulator | InputError) -> bytes:
     """Cells are sorted and their counts are small, so they shrink a lot for little work."""
-    sink = pa.BufferOutputStream()
-    with pa.CompressedOutputStream(sink, "zstd") as stream:
-        pickle.dump(partial, stream)
-    return bytes(sink.getvalue())
+    return zstd.compress(pickle.dumps(partial), level=1)
 
 
 def unpack(packed: bytes) -> Any:
     """A partial. An error that was packed in its place is raised."""
-    partial = pickle.loads(pa.CompressedInputStream(pa.BufferReader(packed), "zstd").read())
+    partial = pickle.loads(zstd.decompress(packed))
     if isinstance(partial, InputError):
         raise partial
     return partial

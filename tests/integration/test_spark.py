@@ -7,6 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 from integration.engines import COLUMNS, EngineRules, by_country, run_manual
 from support import counted, payments
+lazy import psutil
+lazy from pyspark.errors import StreamingQueryException
+lazy from pyspark.sql import SparkSession
+lazy from pyspark.sql.pandas.types import from_arrow_schema
 
 import streamcm
 from benchmarks.engines import spark_cluster
@@ -16,11 +20,21 @@ pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore::Futur
 
 
 @pytest.fixture(scope="module")
-def spark(tmp_path_factory):
-    with spark_cluster(tmp_path_factory.mktemp("spark")) as spark:
-        spark.conf.set("spark.sql.session.timeZone", "Asia/Kolkata")  # half an hour off the windows
-        spark.conf.set("spark.sql.files.openCostInBytes", "128m")  # a partition for each file
+def cluster(tmp_path_factory, free_port):
+    settings = {
+        "spark.sql.session.timeZone": "Asia/Kolkata",  # half an hour off the windows
+        "spark.sql.files.openCostInBytes": "128m",  # a partition for each file
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(free_port()),
+    }
+    with spark_cluster(tmp_path_factory.mktemp("spark"), settings) as spark:
         yield spark
+
+
+@pytest.fixture
+def spark(cluster):
+    return cluster
 
 
 @pytest.fixture
@@ -42,8 +56,6 @@ def frame(spark, tmp_path):
 
 
 def schema_of(table):
-    from pyspark.sql.pandas.types import from_arrow_schema
-
     return from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
 
 
@@ -51,14 +63,33 @@ class TestSpark(EngineRules):
     pass
 
 
-def test_decisions_that_spark_has_grouped_equal_those_of_one_process(accumulate, frame):
-    table = payments(days=2)
-    df = frame(table[:900], table[900:]).selectExpr("*", "score >= 0.5 AS alert")
-    expected, alerts = by_country(), table["score"].to_numpy() >= 0.5
-    expected.update_many(
-        table["is_fraud"], alerts, time=table["ts"], segment={"country": table["country"]}
+class TestSparkConnect:
+    test_counts = EngineRules.test_a_tree_of_partitions_some_empty_gives_the_counts_of_one_process
+    test_no_rows = EngineRules.test_empty_input_gives_an_empty_accumulator
+    test_bad_row = (
+        EngineRules.test_a_bad_row_deep_in_the_tree_is_our_error_with_its_column_and_value
     )
-    assert accumulate(df, by_country(), y_true="is_fraud", y_pred="alert", time="ts") == expected
+
+    @pytest.fixture
+    def spark(self, cluster):
+        port = cluster.conf.get("spark.connect.grpc.binding.port")
+        session = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").create()
+        yield session
+        session.stop()
+        os.environ.pop("SPARK_CONNECT_MODE_ENABLED", None)
+
+    def test_a_sink_is_refused_at_once_with_a_way_that_works(self, accumulate, stream, store):
+        with pytest.raises(InputError, match=r"Spark Connect .* store\.append"):
+            streamcm.spark.sink(store, by_country(), **COLUMNS)
+        assert not os.path.exists(store.url)
+        url, template, table = store.url, by_country(), payments(300)
+
+        def write(batch, number):
+            counts = accumulate(batch, template, **COLUMNS)
+            streamcm.Store(url).append(counts, "payments-checkpoint-1", number)
+
+        stream(table, write, "checkpoint")
+        assert store.read() == counted(table)
 
 
 def test_a_collation_does_not_make_two_labels_one(accumulate, frame):
@@ -98,8 +129,6 @@ def stream(spark, tmp_path):
 
 
 def test_a_replayed_batch_counts_once_and_a_new_query_counts_anew(stream, store):
-    from pyspark.errors import StreamingQueryException
-
     table, numbers = payments(900), []
 
     def write(batch, number):
@@ -144,9 +173,7 @@ def test_the_manual_runs(spark, tmp_path, monkeypatch):
 
 
 def test_an_executor_that_dies_mid_job_changes_no_count(accumulate, frame, tmp_path):
-    import psutil
-
-    table, died = payments(1000), tmp_path / "died"
+    table, died, process = payments(1000), tmp_path / "died", psutil.Process
 
     def die_once(batches):
         from pyspark import TaskContext
@@ -154,7 +181,7 @@ def test_an_executor_that_dies_mid_job_changes_no_count(accumulate, frame, tmp_p
         yield from batches
         if TaskContext.get().partitionId() == 6 and not died.exists():
             died.touch()
-            executor = next(p for p in psutil.Process().parents() if p.name() == "java")
+            executor = next(p for p in process().parents() if p.name() == "java")
             assert "org.apache.spark.executor.CoarseGrainedExecutorBackend" in executor.cmdline()
             os.kill(executor.pid, signal.SIGKILL)  # and with it the partials that it has made
             os._exit(1)
