@@ -61,6 +61,7 @@ CASES = {
     "decimal segments": ("shop", decimals(7, 0), ["7", "0"]),
     "padded segments": ("shop", ["5411.0", "007"], ["5411", "007"]),
     "spaced segments": ("shop", pa.array([" NA ", ""], pa.large_string()), ["NA", None]),
+    "accents": ("shop", ["Co\u0302te", "C\u00f4te"], ["C\u00f4te"] * 2),
     "boolean segments": ("shop", [True, False], ["true", "false"]),
     "date segments": ("shop", [NINE.date(), None], ["2026-03-02", None]),
     "UUID segments": ("shop", pa.array([TOKEN.bytes, None], pa.uuid()), [str(TOKEN), None]),

@@ -19,7 +19,7 @@ def column(*cells):
     [
         (["1", "0", "1.0", "TRUE", "false", "yes", " No"], None, [1, 0, 1, 1, 0, 1, 0]),
         (["", "NA", "NULL", "-1", "2"], None, [None, None, None, -1, 2]),
-        (["t", "f", "Y", "N", "0E-9", "1.000000000"], None, [1, 0, 1, 0, 0, 1]),
+        (["t", "f", "Y", "N", "0E-9", "1.000", "1E+00"], None, [1, 0, 1, 0, 0, 1, 1]),
         (["F", "F", "M"], None, ["F", "F", "M"]),
         (["None", "NaN", "<NA>", "NA_character_", "none"], None, [None] * 4 + ["none"]),
         (["None", "NA"], ("None", "fraud"), ["None", None]),

@@ -10,6 +10,7 @@ from streamcm.errors import RowError, argument
 from streamcm.readers.duck import identifier, keywords, literal, one_line
 from streamcm.readers.options import Column, Options
 from streamcm.values import times
+from streamcm.values.bins import scale
 from streamcm.values.ids import NO_IDS
 from streamcm.values.labels import from_text
 from streamcm.values.text import MISSING_MARKERS
@@ -63,8 +64,11 @@ def way_out(column: Column, given: pa.Array, error: RowError, options: Options) 
         )
     if spelled in (NO_IDS if column.kind == "id" else MISSING_MARKERS):
         return leave_out + advice.keeping(f"{name}::VARCHAR <> {literal(spelled)}")
-    if column.kind in ("number", "time") and not re.search(r"[0-9]", spelled):
+    if column.kind in ("number", "time") and not re.match(r"[^#].*\d|\d", spelled):
         return leave_out + advice.keeping(f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}")
+    if error.name == "y_score" and isinstance(error.value, float) and error.value > 1:
+        query = advice.replacing(f"{name} / {scale([error.value])}")
+        return f", or scale the scores to a store that has the default edges, as in {query}"
     if column.kind == "time" and isinstance(error.value, int | float):
         if times.plausible_units(error.value):
             return ""

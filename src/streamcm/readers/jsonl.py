@@ -16,7 +16,7 @@ from streamcm.readers.duck import evaluate, literal
 from streamcm.readers.header import fold, missing, paths
 from streamcm.readers.lines import Block, Text
 from streamcm.readers.options import Column
-from streamcm.readers.pieces import Batch, FileError, Piece, Positions, Table
+from streamcm.readers.pieces import RECORD, Batch, FileError, Piece, Positions, Table
 from streamcm.values.columns import Array
 
 _NOT_AN_OBJECT = "not a whole JSON object: JSON Lines has one on each line"
@@ -26,12 +26,12 @@ def open_jsonl(text: Text, wanted: Sequence[str]) -> Table:
     names = _keys(text, wanted)
 
     def pieces(positions: Positions) -> Iterator[Piece]:
-        keys = {column: names[at] for column, at in positions.items()}
+        keys = {column: names[at] for column, at in positions.items() if column != RECORD}
         for block in text.blocks():
             decode = functools.partial(_decode, block, keys)
             yield Piece(decode, functools.partial(_place, block), block.progress)
 
-    return Table(names, pieces)
+    return Table(names, pieces, has_records=True)
 
 
 def _keys(text: Text, wanted: Sequence[str]) -> list[str]:
@@ -77,6 +77,9 @@ def _decode(block: Block, keys: Mapping[Column, str]) -> list[Batch]:
     records, _ = _records(block)
     if not len(records):
         return []
+    batch = {RECORD: records}
+    if not keys:
+        return [batch]
     # Numbers are quicker as such, unless the file has them as text, which may be "1.234".
     types = dict.fromkeys(keys.values(), "DOUBLE")
     for column, key in keys.items():
@@ -90,7 +93,6 @@ def _decode(block: Block, keys: Mapping[Column, str]) -> list[Batch]:
     except duckdb.InvalidInputException:
         row = pc.index(evaluate("json_valid(text)", records), False).as_py()
         raise FileError(_NOT_AN_OBJECT, _place(block, row)) from None
-    batch = {}
     for column, key in keys.items():
         try:
             values = parsed.field(key) if key in types else None
@@ -111,14 +113,14 @@ def _values(
 ) -> pa.Array:
     """A column that was parsed with the others, or parsed again where that gave nulls."""
     if values is None or (values.null_count and pa.types.is_floating(values.type)):
-        values = nested.json_field(records, key, column.kind)  # a null may be text, such as "$5"
-    elif pa.types.is_string(values.type):
-        nested.check_single(records, key, values, column.kind)
+        (values,) = nested.fields(records, [(key,)])  # a null may be text, such as "$5"
+    if pa.types.is_string(values.type):
+        values = nested.checked(records, (key,), values, column.kind)
     quoted = json.dumps(key).encode()
     if values.null_count and block.data.lower().count(quoted.lower()) > block.data.count(quoted):
         for other in nested.json_keys(records):
             if other != key and fold(other) == fold(key):
-                has_key = evaluate(f"json_exists(text, {nested.json_path(key)})", records)
-                filled = pc.coalesce(values, nested.json_field(records, other, column.kind))
+                has_key = evaluate(f"json_exists(text, {nested.json_path((key,))})", records)
+                filled = pc.coalesce(values, *nested.fields(records, [(other,)]))
                 values = pc.if_else(has_key, values, filled)
     return values

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from streamcm.errors import RowError, argument
 from streamcm.readers.advice import Advice
 from streamcm.readers.duck import literal
-from streamcm.readers.text import Survey, present, refuse
+from streamcm.readers.text import Survey, may_hold, present, refuse
 from streamcm.values.columns import is_text, try_cast
 
 _GAPS = " '’\u00a0\u202f\u2009"
@@ -54,10 +54,12 @@ class Numbers:
             return values
         text = values.cast(pa.string())
         plain = try_cast(text, pa.float64())
-        if plain is not None and (not _may_hold(text, ".") or self._mark == "."):
-            return plain
+        if plain is not None:
+            has_point = "." in (text[0].as_py() or "") or may_hold(text, ".")
+            if not has_point or self._mark == ".":
+                return plain
         bare = _bare(text)
-        mark = self._mark if _may_hold(bare, ".,") else "."
+        mark = self._mark if may_hold(bare, ".,") else "."
         if mark is None:
             self._refuse_ambiguous(text, bare)
         mark = mark or "."
@@ -113,31 +115,25 @@ class Numbers:
         return f"but {who} a decimal {_NAMES[mark]}"
 
 
-def _may_hold(text: pa.Array, characters: str) -> list[str]:
-    """Those of the characters that are anywhere in the array's memory: far quicker than by row."""
-    memory = bytes(text.buffers()[2] or b"")
-    return [character for character in characters if character.encode() in memory]
-
-
 def _bare(text: pa.Array) -> pa.Array:
     """The numbers without spaces and currencies around them."""
     text = present(text)
-    if _may_hold(text, "−"):
+    if may_hold(text, "−"):
         text = pc.replace_substring(text, "−", "-")
-    if _may_hold(text, "(-"):  # a refund may be -$5, ($5) or 5-
+    if may_hold(text, "(-"):  # a refund may be -$5, ($5) or 5-
         negative = r"^(?:\((.*)\)|(.*\d)-|-(.*))$"
         text = pc.replace_substring_regex(text, negative, r"-\1\2\3")
         text = pc.replace_substring_regex(text, rf"^-[{_SIGNS}][{_GAPS}]*", "-")
     text = pc.utf8_trim(text, _SIGNS + _GAPS)
-    if _may_hold(text, string.ascii_uppercase + "kz"):
+    if may_hold(text, string.ascii_uppercase + "kz"):
         text = pc.replace_substring_regex(text, _AROUND, r"\1\2\3")
     return text
 
 
 def _to_float(bare: pa.Array, mark: str) -> pa.Array:
     digits = bare
-    for separator in _may_hold(bare, _OTHER[mark] + _GAPS):
+    for separator in may_hold(bare, _OTHER[mark] + _GAPS):
         digits = pc.replace_substring(digits, separator, "")
-    if _may_hold(bare, "eE"):  # beside an exponent either mark is a decimal one
+    if may_hold(bare, "eE"):  # beside an exponent either mark is a decimal one
         digits = pc.if_else(pc.match_substring(bare, "e", ignore_case=True), bare, digits)
     return pc.replace_substring(digits, ",", ".").cast(pa.float64())

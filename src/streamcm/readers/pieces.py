@@ -12,6 +12,8 @@ from streamcm.readers.options import Column, Options
 
 BATCH_ROWS = 1 << 17
 
+RECORD = Column("the record", "raw")
+
 type Batch = dict[Column, pa.Array]
 type Positions = Mapping[Column, int]  # of columns among a table's names
 
@@ -34,6 +36,7 @@ class Table:
     types: Sequence[pa.DataType] | None = None  # None where a column has no type of its own
     # Whether `1.234` is a fraction where its column does not say: true of what programs write.
     decimal_point: bool = True
+    has_records: bool = False  # whether each batch also has its whole rows, as RECORD
 
 
 @dataclass(frozen=True, eq=False)

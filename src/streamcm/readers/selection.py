@@ -10,7 +10,7 @@ from streamcm.errors import RowError
 from streamcm.readers import nested
 from streamcm.readers.header import Steps, fold, listed, locate
 from streamcm.readers.options import Column
-from streamcm.readers.pieces import Batch, FileError, Piece, Table, length
+from streamcm.readers.pieces import RECORD, Batch, FileError, Piece, Table, length
 
 
 class Selection:
@@ -21,20 +21,23 @@ class Selection:
         self._table = table
         self._positions: dict[Column, int] = {}
         self._constants: dict[Column, str] = {}
-        self._nested: dict[Column, tuple[Column, Steps]] = {}
+        self._nested: dict[Column, dict[Column, Steps]] = {}  # by the column that holds them
         for column in columns:
             at, steps = locate(column.name, names)
             top = Column(names[at], "raw") if steps else column
+            if steps and table.has_records and at < len(table.names):
+                top, steps = RECORD, (names[at], *steps)  # then a line is parsed only once
             if steps:
-                self._nested[column] = top, steps
+                self._nested.setdefault(top, {})[column] = steps
             if at < len(table.names):
                 self._positions[top] = at
             else:
                 self._constants[top] = folders[names[at]]
         if not self._positions:  # some column has to tell how many rows there are
             self._positions[Column("", "raw")] = 0
-        for column in self._nested:
-            self._check_path(column)
+        for top, paths in self._nested.items():
+            for column, steps in paths.items():
+                self._check_path(column, top, steps)
 
     def pieces(self) -> Iterator[Piece]:
         for piece in self._table.pieces(self._positions):
@@ -49,18 +52,22 @@ class Selection:
         for given in filter(length, piece.decode()):
             batch = {column: _plain(values) for column, values in given.items()}
             batch |= {key: pa.repeat(text, length(given)) for key, text in self._constants.items()}
-            for column, (top, steps) in self._nested.items() if follow else ():
+            for top, paths in self._nested.items() if follow else ():
+                column = next(iter(paths))
                 try:
-                    batch[column] = _plain(nested.field(batch[top], steps, column.kind))
+                    fields = nested.fields(batch[top], list(paths.values()))
+                    for (column, steps), values in zip(paths.items(), fields, strict=True):
+                        batch[column] = _plain(
+                            nested.checked(batch[top], steps, values, column.kind)
+                        )
                 except RowError as error:
                     place = piece.place(before + (error.row or 0))
                     raise FileError(f"in {column.name!r}, a value {error.problem}", place) from None
             yield batch
             before += length(given)
 
-    def _check_path(self, column: Column) -> None:
+    def _check_path(self, column: Column, top: Column, steps: Steps) -> None:
         """A path that no row has is a mistake, and not a column of missing values."""
-        top, steps = self._nested[column]
         deepest: tuple[int, list[str]] | None = None
         for piece in self._table.pieces(self._positions):
             for batch in self._decode(piece, follow=False):

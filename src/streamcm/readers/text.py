@@ -27,6 +27,12 @@ def present(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(MISSING_MARKERS)), None, text)
 
 
+def may_hold(text: pa.Array, characters: str) -> list[str]:
+    """Those of the characters that are anywhere in the array's memory: far quicker than by row."""
+    memory = bytes(text.buffers()[2] or b"")
+    return [character for character in characters if character.encode() in memory]
+
+
 def refuse(values: pa.Array, bad: pa.Array, reason: str) -> NoReturn:
     """Raise for the first bad row. `scan` knows the column's name."""
     row = pc.index(bad, True).as_py()

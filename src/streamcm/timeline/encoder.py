@@ -9,7 +9,7 @@ from streamcm.counts.rows import Rows
 from streamcm.errors import InputError
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import columns, times
-from streamcm.values.bins import as_threshold
+from streamcm.values.bins import as_threshold, suggested_edges
 from streamcm.values.codebook import LabelBook, as_text, brief
 from streamcm.values.columns import Array, Column, as_column, cut
 from streamcm.values.labels import flags
@@ -36,7 +36,10 @@ class Encoder:
         if self.threshold is not None and len(settings.labels) > 2:
             raise InputError("a threshold is for scores, which need exactly two labels")
         if settings.bins.is_default and not 0 <= (self.threshold or 0) <= 1:
-            raise InputError(f"threshold is {threshold!r}: for scores outside [0, 1], give `edges`")
+            edges = suggested_edges([self.threshold])
+            raise InputError(
+                f"threshold is {threshold!r}, outside [0, 1]: give {edges} for a new store"
+            )
         self.truths = LabelBook(settings.labels, missing="skip")
         self.labels = LabelBook(settings.labels)
 

@@ -1,5 +1,6 @@
 """Scores as bins. Bin `i` holds the scores that reach exactly `i` of the edges."""
 
+import decimal
 import functools
 import math
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamcm import limits
-from streamcm.errors import InputError, RowError
+from streamcm.errors import InputError, RowError, argument
 from streamcm.values.columns import Array, Column, as_column, cut, numbers, one
 
 _SLOTS = 1 << 14  # finer than the default edges, so that a slot holds at most one
@@ -38,7 +39,7 @@ class Bins:
     def of(edges: Any) -> Bins:
         if edges is None:
             return _default()
-        column = as_column(edges, "edges")
+        column = _spelled(edges) if isinstance(edges, str) else as_column(edges, "edges")
         if not 0 < len(column) <= limits.EDGES:
             raise InputError(f"there are {len(column):,} edges; expected 1 to {limits.EDGES:,}")
         values = numbers(cut(column, 0, len(column)), "edges").copy()
@@ -67,7 +68,9 @@ class Bins:
         scores = numbers(block, name)
         if not (scores.min() >= self.low and scores.max() <= self.high):
             row = int(np.argmin((scores >= self.low) & (scores <= self.high)))
-            reason = "outside [0, 1]: for other ranges, give `edges`"
+            reason = f"outside [0, 1]: give {suggested_edges(scores)} for a new store"
+            if math.isinf(scores[row]):
+                reason = "which is not finite"
             if math.isnan(scores[row]):
                 reason = "a score on neither side of any threshold"
             raise RowError(name, row, float(scores[row]), reason)
@@ -100,6 +103,36 @@ class Bins:
             f"threshold {threshold!r} is not an edge, so its counts are not known: "
             f"the nearest {'are' if ' ' in near else 'is'} {near}"
         )
+
+
+def _spelled(edges: str) -> list[float]:
+    """
+    >>> _spelled("0:0.3:0.1")
+    [0.0, 0.1, 0.2, 0.3]
+    """
+    try:
+        low, high, step = map(decimal.Decimal, edges.split(":"))
+        count = int((high - low) / step) + 1
+    except ArithmeticError, ValueError:
+        raise InputError(f"edges is {edges!r}, which is not of the form LOW:HIGH:STEP") from None
+    if count > limits.EDGES:
+        raise InputError(f"there are {count:,} edges; expected 1 to {limits.EDGES:,}")
+    return [float(low + at * step) for at in range(count)]
+
+
+def scale(scores: Any) -> int:
+    """The first power of ten that no finite score goes beyond."""
+    largest = np.abs(scores).max(initial=1, where=np.isfinite(scores))
+    return int(10 ** math.ceil(math.log10(largest)))
+
+
+def suggested_edges(scores: Any) -> str:
+    """
+    >>> print(suggested_edges([65, 3]))
+    `edges="0:100:0.1"`
+    """
+    top = scale(scores)
+    return argument("edges", f"{-top if np.nanmin(scores) < 0 else 0}:{top}:{top / 1000:g}")
 
 
 def as_threshold(threshold: Any) -> float:

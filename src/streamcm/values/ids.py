@@ -18,6 +18,11 @@ _LONGEST_MARKER = max(map(len, NO_IDS))
 # With an exponent, or with all the digits of a float that is too large to hold them.
 _ROUNDED = r"-?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+|(?:9[0-9]{15}|[0-9]{17,})\.0"
 _is_rounded = re.compile(_ROUNDED).fullmatch
+# Most ids are their own spelling, unless they are one of these words.
+_is_plain = re.compile(
+    rf"(?a)\w{{1,{limits.TEXT_BYTES}}}|[-:_a-z0-9]{{1,{limits.TEXT_BYTES}}}"
+).fullmatch
+_WORDS = NO_IDS | set(text.BOOLEANS)
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _UUID_DIGITS = [at for at in range(36) if at not in (8, 13, 18, 23)]
 
@@ -27,6 +32,8 @@ def as_id(value: Any) -> str:
     >>> [as_id(value) for value in (7, "7.0", "007", "9B08923D-10C6-4FD9-94B2-B8FDA02F34A6")]
     ['7', '7', '007', '9b08923d-10c6-4fd9-94b2-b8fda02f34a6']
     """
+    if type(value) is str and _is_plain(value) and value not in _WORDS:
+        return value
     if type(value) is np.float32 and abs(value) >= 2**24:
         raise RowError("id", None, float(value), "a float that has lost digits: keep it as text")
     given = text.as_text(value, "id")
@@ -78,7 +85,10 @@ def _usual(ids: pa.Array) -> pa.Array | None:
     if pa.types.is_dictionary(ids.type):
         ids = ids.dictionary_decode()
     if isinstance(ids.type, pa.UuidType):
-        return _uuid_text(ids.storage)
+        return _uuid_text(_octets(ids.storage))
+    if ids.type in (pa.binary(), pa.large_binary(), pa.binary(16)):
+        octets = _octets(ids.cast(pa.binary(16)))
+        return _uuid_text(octets) if (octets.max(axis=1) > 127).all() else None
     if ids.type == pa.float64() and np.abs(ids.to_numpy()).max(initial=0) < 2**53:
         ids = ids.cast(pa.int64())
     if pa.types.is_decimal(ids.type):
@@ -97,8 +107,7 @@ def _usual(ids: pa.Array) -> pa.Array | None:
     if lengths.max(initial=0) > limits.TEXT_BYTES:
         return None
     is_short = lengths.min(initial=limits.TEXT_BYTES) <= _LONGEST_MARKER
-    words = pa.array([*NO_IDS, *text.BOOLEANS])
-    return None if is_short and pc.is_in(ids, words).true_count else ids
+    return None if is_short and pc.is_in(ids, pa.array(_WORDS)).true_count else ids
 
 
 def _content(ids: pa.Array) -> tuple[Array, Array]:
@@ -108,9 +117,12 @@ def _content(ids: pa.Array) -> tuple[Array, Array]:
     return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], np.diff(ends)
 
 
-def _uuid_text(ids: pa.Array) -> pa.Array:
-    octets = np.frombuffer(ids.buffers()[1], np.uint8, 16 * len(ids), 16 * ids.offset)
-    digits = _HEX_DIGITS[np.stack([octets >> 4, octets & 15], axis=1)]
+def _octets(ids: pa.Array) -> Array:
+    return np.frombuffer(ids.buffers()[1], np.uint8, 16 * len(ids), 16 * ids.offset).reshape(-1, 16)
+
+
+def _uuid_text(ids: Array) -> pa.Array:
+    digits = _HEX_DIGITS[np.stack([ids >> 4, ids & 15], axis=2)]
     spelled = np.full((len(ids), 36), ord("-"), np.uint8)
     spelled[:, _UUID_DIGITS] = digits.reshape(-1, 32)
     ends = np.arange(0, spelled.size + 1, 36, dtype=np.int32)

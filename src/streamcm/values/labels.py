@@ -15,7 +15,7 @@ type Label = int | str
 
 _WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})\.?")
-_FRACTION = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:e[+-]?[0-9]+)?")
+_FLOAT = re.compile(r"[+-]?(?:[0-9]*[.,][0-9]+(?:e[+-]?[0-9]{1,2})?|[0-9]e[+-][0-9]{1,2})")
 
 
 def as_label(value: Any, name: str) -> Label | None:
@@ -88,10 +88,10 @@ def _number(spelled: str) -> int | float | str:
     word = text.one_spelling(spelled).lower()
     if whole := _WHOLE.fullmatch(word):
         return int(whole[1])
-    if _FRACTION.fullmatch(word):
+    if _FLOAT.fullmatch(word):
         number = float(word.replace(",", "."))
         if not number.is_integer():
             return number
-        if "," not in word:  # 1,000 is not 1
+        if "," not in word and abs(number) < 2**53:  # 1,000 is not 1
             return int(number)
     return _WORDS.get(word, spelled)

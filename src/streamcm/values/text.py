@@ -4,6 +4,7 @@ import datetime
 import decimal
 import enum
 import re
+import unicodedata
 import uuid
 from typing import Any
 
@@ -98,7 +99,7 @@ def as_segment(value: Any, name: str) -> str | None:
 
 def segment_spelling(text: str) -> str | None:
     """`NA` may be a country, but `NaN` is how a float column writes that it has no value."""
-    return None if text in ("", "NaN") else one_spelling(text)
+    return None if text in ("", "NaN") else one_spelling(unicodedata.normalize("NFC", text))
 
 
 def one_spelling(text: str) -> str:
