@@ -28,11 +28,8 @@ class Advice:
 
     @property
     def column(self) -> str:
-        is_bare = (
-            re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", self.name)
-            and self.name.lower() not in keywords()
-        )
-        return self.name if is_bare else identifier(self.name)
+        is_word = re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", self.name)
+        return self.name if is_word and self.name.lower() not in keywords() else identifier(self.name)
 
     def keeping(self, condition: str) -> str:
         return argument("sql", f"SELECT * FROM {self._rows} WHERE {condition}")
@@ -57,27 +54,31 @@ def way_out(column: Column, given: pa.Array, error: RowError, options: Options) 
         return ""
     advice, cell = Advice(column.name.strip(), options.sql), given[error.row]
     name, spelled = advice.column, str(cell.as_py()).strip() if cell.is_valid else ""
-    leave_out = ": to leave such rows out, give "
-    if not spelled or (pa.types.is_floating(given.type) and spelled == "nan"):
-        return leave_out + advice.keeping(
-            f"{name} IS NOT NULL" if not spelled else f"NOT isnan({name})"
-        )
+    other = f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}"
+    if not spelled:
+        return _leaving_out(advice, f"{name} IS NOT NULL")
+    if pa.types.is_floating(given.type) and spelled == "nan":
+        return _leaving_out(advice, f"NOT isnan({name})")
     if spelled in (NO_IDS if column.kind == "id" else MISSING_MARKERS):
-        return leave_out + advice.keeping(f"{name}::VARCHAR <> {literal(spelled)}")
-    if column.kind in ("number", "time") and not re.match(r"[^#].*\d|\d", spelled):
-        return leave_out + advice.keeping(f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}")
+        return _leaving_out(advice, f"{name}::VARCHAR <> {literal(spelled)}")
+    has_digits = re.search(r"\d", spelled) and not spelled.startswith("#")  # unlike #DIV/0!
+    if column.kind in ("number", "time") and not has_digits:
+        return _leaving_out(advice, other)
     if error.name == "y_score" and isinstance(error.value, float) and error.value > 1:
         query = advice.replacing(f"{name} / {scale([error.value])}")
         return f", or scale the scores to a store that has the default edges, as in {query}"
     if column.kind == "time" and isinstance(error.value, int | float):
         if times.plausible_units(error.value):
             return ""
-        if not error.row:
-            return _building_time(advice, error.value)
-        return leave_out + advice.keeping(f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}")
+        # After good times it is a placeholder, such as 0.
+        return _leaving_out(advice, other) if error.row else _building_time(advice, error.value)
     if column.kind in ("label", "flag") and not isinstance(error.value, float):
         return _mapping(advice, given, column, options)
     return ""
+
+
+def _leaving_out(advice: Advice, condition: str) -> str:
+    return f": to leave such rows out, give {advice.keeping(condition)}"
 
 
 def _building_time(advice: Advice, number: float) -> str:

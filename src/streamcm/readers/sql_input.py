@@ -54,6 +54,10 @@ class Input:
             for name in (*table.names, *source.folders, *nested):
                 names.setdefault(fold(name), name.strip())
         names.pop("", None)
+        self._own_types = {
+            source: dict(zip(map(fold, table.names), map(_common, table.types or ()), strict=False))
+            for source, table in self._tables.items()
+        }
         self.decimal_point = all(table.decimal_point for table in self._tables.values())
         self._needed = [name for word, name in names.items() if word in words]
         self._verbatim = {fold(column.name) for column in columns if column.kind in ("id", "text")}
@@ -62,12 +66,9 @@ class Input:
 
     def leave_out_all_but(self, scanned: Collection[str]) -> None:
         """The columns that the query neither names nor reads are then null, and cost nothing."""
-        heads = {name.partition(".")[0] for name in scanned}
-        self._needed = [
-            name
-            for name in self.schema.names
-            if name in self._needed or name in scanned or name in heads or "\n" in name
-        ]
+        read = {*self._needed, *scanned, *(name.partition(".")[0] for name in scanned)}
+        # A plan shows a name with a line break as two.
+        self._needed = [name for name in self.schema.names if name in read or "\n" in name]
 
     def __arrow_c_schema__(self) -> Any:
         return self.schema.__arrow_c_schema__()
@@ -106,18 +107,7 @@ class Input:
 
     def _own_type(self, source: Source, name: str) -> pa.DataType | None:
         """The type that a source gives a column, or None if it has only its text."""
-        table = self._tables[source]
-        types = dict(zip(map(fold, table.names), table.types or (), strict=False))
-        kind = types.get(fold(name))
-        if kind is not None and pa.types.is_dictionary(kind):
-            kind = kind.value_type
-        if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):
-            return (
-                None
-                if isinstance(kind, pa.OpaqueType) and kind.type_name == "numeric"
-                else kind.storage_type
-            )
-        return pa.string() if kind is not None and "string" in str(kind)[:12] else kind
+        return self._own_types[source].get(fold(name))
 
     def _guess(self, names: Sequence[str]) -> dict[str, pa.DataType]:
         """The types of the columns that are only text. This reads all the rows."""
@@ -184,6 +174,17 @@ class _Guess:
             return pa.null() if self._is_blank else pa.string()
         known = (kind for kind in self._types if self._knows_point or kind != pa.float64())
         return next(known, pa.string())
+
+
+def _common(kind: pa.DataType) -> pa.DataType | None:
+    """The plain form of a type. PostgreSQL's NUMERIC comes as text, and so has none."""
+    if isinstance(kind, pa.OpaqueType) and kind.type_name == "numeric":
+        return None
+    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):
+        return _common(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _common(kind.value_type)
+    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
 def _holds(kind: pa.DataType, text: pa.Array) -> bool:

@@ -132,7 +132,7 @@ def suggested_edges(scores: Any) -> str:
     `edges="0:100:0.1"`
     """
     top = scale(scores)
-    return argument("edges", f"{-top if np.nanmin(scores) < 0 else 0}:{top}:{top / 1000:g}")
+    return argument("edges", f"{-top if np.less(scores, 0).any() else 0}:{top}:{top / 1000:g}")
 
 
 def as_threshold(threshold: Any) -> float:
