@@ -27,7 +27,9 @@ def write(*more_lines, **changes):
 def advised(message, flag, **blanks):
     """The last such flag in a message with its value, as a shell would pass them on."""
     value = re.findall(rf"""{flag} ((?:"(?:[^"\\]|\\.)*"|'!')+|[^\s,]+)""", message)[-1]
-    value = subprocess.run(["sh", "-c", f"printf %s {value}"], capture_output=True, text=True).stdout
+    value = subprocess.run(
+        ["sh", "-c", f"printf %s {value}"], capture_output=True, text=True
+    ).stdout
     for blank, filling in blanks.items():
         value = value.replace(blank, filling)
     return f"{flag} {shlex.quote(value)}"
@@ -51,7 +53,11 @@ def figures(run, *more):
         ({"y": [1, 2, 0, 0, 0]}, "--sql", {"?": "1"}),
         ({"y": [1, "it's $HOME `bad`!", 0, 0, 0]}, "--sql", {"?": "1"}),
         ({"y": [-1, -1, 1, 1, 1]}, "--sql", {"'-1' THEN '?'": "'-1' THEN '1'", "?": "0"}),
-        ({"y": ["bad", "bad", "ok", "ok", "ok"]}, "--sql", {"d' THEN '?'": "d' THEN '1'", "?": "0"}),
+        (
+            {"y": ["bad", "bad", "ok", "ok", "ok"]},
+            "--sql",
+            {"d' THEN '?'": "d' THEN '1'", "?": "0"},
+        ),
     ],
 )
 def test_a_column_that_needs_an_answer(run, changes, flag, blanks):
@@ -99,7 +105,10 @@ def test_edges_for_scores_of_another_range(run):
     line = INGEST.replace("0.5", "500")
     run(f"{line} {advised(run(line, 2).stderr, '--edges')}")
     assert figures(run) == RIGHT
-    assert run("matrix s.cm --threshold 800 --format csv").stdout != run("matrix s.cm --format csv").stdout
+    assert (
+        run("matrix s.cm --threshold 800 --format csv").stdout
+        != run("matrix s.cm --format csv").stdout
+    )
 
 
 @pytest.mark.parametrize("yen", ["JPY 15000", '"¥15,000.00"'])

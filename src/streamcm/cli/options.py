@@ -11,8 +11,10 @@ lazy from streamcm.values.labels import from_list, from_text
 
 type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+# The subject of a message, or an argument in backticks.
 _ARGUMENT = re.compile(
-    r'^(?P<subject>\w+)(?= (?:is|has|differs) )|`(?P<name>[a-z_]+)(?:=(?P<value>"(?:[^"\\]|\\.)*"))?`'
+    r"(?P<subject>^\w+(?= (?:is|has) )|(?<=: )\w+(?= differs,))"
+    r'|`(?P<name>[a-z_]+)(?:=(?P<value>"(?:[^"\\]|\\.)*"))?`'
 )
 
 
@@ -36,14 +38,20 @@ def with_flags(message: str, command: click.Command) -> str:
     >>> with_flags('y_true is empty: give `y_true="is fraud"`', command)
     '--true is empty: give --true "is fraud"'
     """
-    flags = {param.name: param.opts[0] for param in command.params if param.opts[0][0] == "-"}
+    context = click.get_current_context(silent=True)
+    others = getattr(context.find_root().command, "commands", {}).values() if context else ()
+    flags = {
+        param.name: param.opts[0]
+        for each in (*others, command)  # a way out may be a flag of another command
+        for param in each.params
+        if isinstance(param, click.Option)
+    }
 
     def flag(match: re.Match[str]) -> str:
         name, value = match["subject"] or match["name"], match["value"]
-        if match["subject"] and name not in flags:
-            return name
-        spelled = flags.get(name, "--" + name.replace("_", "-"))
-        return spelled if value is None else f"{spelled} {_shell_word(json.loads(value))}"
+        if name not in flags:
+            return match[0]
+        return flags[name] if value is None else f"{flags[name]} {_shell_word(json.loads(value))}"
 
     return _ARGUMENT.sub(flag, message)
 

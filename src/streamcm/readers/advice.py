@@ -29,7 +29,9 @@ class Advice:
     @property
     def column(self) -> str:
         is_word = re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", self.name)
-        return self.name if is_word and self.name.lower() not in keywords() else identifier(self.name)
+        return (
+            self.name if is_word and self.name.lower() not in keywords() else identifier(self.name)
+        )
 
     def keeping(self, condition: str) -> str:
         return argument("sql", f"SELECT * FROM {self._rows} WHERE {condition}")

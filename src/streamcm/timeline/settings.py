@@ -50,14 +50,14 @@ class Settings:
         if len(book) < 2:
             raise InputError(f"labels is {book.values}; expected at least two")
         if len(book) > 2 and edges is not None:
-            raise InputError("edges are for scores, which need exactly two labels")
+            raise InputError("`edges` are for scores, which need exactly two labels")
         if labels is None and as_label(pos_label, "pos_label") not in (None, 0, 1):
-            raise InputError(f"pos_label is {pos_label!r}: labels other than 0/1 must be declared")
+            raise InputError(f"pos_label is {pos_label!r}: list the classes with `labels`")
         presumed = as_label(presume, "presume")
         if presumed is not None and presumed not in book.codes:
-            raise InputError(f"presume {presumed!r} is not among the labels {brief(book.values)}")
+            raise InputError(f"presume is {presumed!r}, not among the labels {brief(book.values)}")
         if presumed is not None and matures is None:
-            raise InputError("presume needs matures, such as '120d': how long labels may take")
+            raise InputError("`presume` needs `matures`, such as '120d': how long labels may take")
         return Settings(
             step,
             segment_names(by),
@@ -91,7 +91,7 @@ class Settings:
     @property
     def positive(self) -> int:
         if self.pos_label is None:
-            raise InputError(f"which of {brief(self.labels)} is positive? Give pos_label")
+            raise InputError(f"which of {brief(self.labels)} is positive? Give `pos_label`")
         return self.labels.index(self.pos_label)
 
     def presuming(self, cells: Cells) -> Cells:

@@ -243,7 +243,7 @@ class LabelBook(Codebook):
     def checked_positive(self, pos_label: Any) -> Label | None:
         label = as_label(pos_label, "pos_label")
         if label is not None and self.declared and label not in self.codes:
-            raise InputError(f"pos_label {label!r} is not among the labels {brief(self.values)}")
+            raise InputError(f"pos_label is {label!r}, not among the labels {brief(self.values)}")
         return label
 
     def positive(self, pos_label: Label | None) -> Label | None:
