@@ -114,8 +114,8 @@ def test_what_a_row_lacks_is_named():
     ("settings", "message"),
     [
         ({"every": "7h"}, "divide a day"), ({"every": "soon"}, "length such as"),
-        ({"presume": 0}, "matures"), ({"presume": 2, "matures": "1d"}, "presume 2"), ({"threshold": 700}, "edges"),
-        ({"pos_label": "fraud"}, "declared"), ({"labels": [0, 1, 2], "threshold": 0.5}, "two labels"),
+        ({"presume": 0}, "matures"), ({"presume": 2, "matures": "1d"}, "presume is 2"), ({"threshold": 700}, "edges"),
+        ({"pos_label": "fraud"}, "list the classes"), ({"labels": [0, 1, 2], "threshold": 0.5}, "two labels"),
     ],
 )  # fmt: skip
 def test_settings_are_checked(settings, message):
