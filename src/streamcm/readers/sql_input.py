@@ -136,8 +136,10 @@ class Input:
         if values is None or pa.types.is_null(field.type):
             return pa.nulls(length(batch), field.type)
         try:
+            if field.type == pa.string():
+                return trimmed(values)
             if self._own_type(source, field.name) is None and is_text(values):
-                values = trimmed(values) if field.type == pa.string() else present(values)
+                values = present(values)
             return values.cast(field.type)
         except pa.ArrowException as error:
             problem = f"column {field.name!r} does not fit the other files' {field.type}"
