@@ -121,6 +121,8 @@ def test_times_are_read_alone_and_beside_other_spellings(read, text):
         (["7/7/2026 12:05:01.25 AM"], {}, [datetime(2026, 7, 7, 0, 5, 1, 250_000)]),
         (["1782941400", "NA", "NaN"], {}, [JULY, None, None]),
         (["20260701", "202607012130", "20260701213000"], {}, [datetime(2026, 7, 1), JULY, JULY]),
+        (["20260701213000000000"], {}, [JULY]),
+        (["9999-12-31 23:00"], {"tz": "America/Lima"}, [datetime.max]),
         (["2026070121"], {"time_unit": "ymd"}, [datetime(2026, 7, 1, 21)]),
         (["46204.8958333333"], {"time_unit": "excel"}, [JULY]),
         (

@@ -98,7 +98,7 @@ def test_nested_values_and_empty_columns_can_be_queried(read):
     ("sql", "cause"),
     [
         ("SELEC id", "syntax error"),
-        ("SELECT idd AS id FROM input", "The columns of input are 'id', 'ref',"),
+        ("SELECT idd AS id FROM input", "the columns of input are 'id', 'ref',"),
         ("SELECT ref FROM input", "the query on data: there is no column 'id'"),
         ("SELECT *, ref AS id FROM input", "2 columns are named 'id'"),
         ("SELECT ts::INT AS id FROM input", "Conversion Error"),

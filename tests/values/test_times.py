@@ -18,6 +18,7 @@ from streamcm.values import times
         (202603020914, None, "2026-03-02T09:14:00Z"),
         (20260302091407, None, "2026-03-02T09:14:07Z"),
         (20260302091407250, None, "2026-03-02T09:14:07.250000Z"),
+        (2026030209140725, "ymd", "2026-03-02T09:14:07.250000Z"),
         (1701011230123, None, "2023-11-26T15:07:10.123000Z"),
         (19991231, "ymd", "1999-12-31T00:00:00Z"),
         (46083.375, "excel", "2026-03-02T09:00:00Z"),
@@ -31,7 +32,13 @@ def test_a_number_is_the_same_time_alone_in_a_block_and_as_text(number, unit, ex
 
 @pytest.mark.parametrize(
     ("number", "units"),
-    [(2026030209, ["s", "ymd"]), (46083.375, ["excel"]), (19991231, ["ymd"]), (900000000, ["s"])]
+    [
+        (2026030209, ["s", "ymd"]),
+        (2026030209140725, ["us", "ymd"]),
+        (46083.375, ["excel"]),
+        (19991231, ["ymd"]),
+        (900000000, ["s"]),
+    ]
     + [(number, []) for number in (0, 7, 2026, 202603, 20260230, 20260302.5)],
 )
 def test_a_refusal_offers_only_units_that_give_a_likely_time(number, units):

@@ -9,8 +9,10 @@ import pyarrow as pa
 from streamcm.errors import RowError, argument
 from streamcm.readers.duck import identifier, keywords, literal, one_line
 from streamcm.readers.options import Column, Options
+from streamcm.readers.times import NOT_A_TIME
 from streamcm.values import times
 from streamcm.values.bins import scale
+from streamcm.values.columns import is_text
 from streamcm.values.ids import NO_IDS
 from streamcm.values.labels import from_text
 from streamcm.values.text import MISSING_MARKERS
@@ -64,7 +66,7 @@ def way_out(column: Column, given: pa.Array, error: RowError, options: Options) 
     if spelled in (NO_IDS if column.kind == "id" else MISSING_MARKERS):
         return _leaving_out(advice, f"{name}::VARCHAR <> {literal(spelled)}")
     has_digits = re.search(r"\d", spelled) and not spelled.startswith("#")  # unlike #DIV/0!
-    if column.kind in ("number", "time") and not has_digits:
+    if column.kind in ("number", "time") and is_text(given) and not has_digits:
         return _leaving_out(advice, other)
     if error.name == "y_score" and isinstance(error.value, float) and error.value > 1:
         query = advice.replacing(f"{name} / {scale([error.value])}")
@@ -74,6 +76,8 @@ def way_out(column: Column, given: pa.Array, error: RowError, options: Options) 
             return ""
         # After good times it is a placeholder, such as 0.
         return _leaving_out(advice, other) if error.row else _building_time(advice, error.value)
+    if column.kind == "time" and error.reason == NOT_A_TIME:
+        return _parsing_time(advice)
     if column.kind in ("label", "flag") and not isinstance(error.value, float):
         return _mapping(advice, given, column, options)
     return ""
@@ -83,7 +87,14 @@ def _leaving_out(advice: Advice, condition: str) -> str:
     return f": to leave such rows out, give {advice.keeping(condition)}"
 
 
+def _parsing_time(advice: Advice) -> str:
+    query = advice.replacing(f"strptime({advice.column}::VARCHAR, 'FORMAT')")
+    return f": put how it is written, such as %d%m%Y %H%M, for FORMAT in {query}"
+
+
 def _building_time(advice: Advice, number: float) -> str:
+    if number >= 200_001:  # more than twenty years of hours, or a year with its month
+        return _parsing_time(advice)
     if 1990 <= number < 2100:
         query = advice.replacing(f"make_date({advice.column}, month, day)")
         return f": if it is a year, join it to the columns of the month and day, as in {query}"

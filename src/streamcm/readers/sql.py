@@ -117,5 +117,5 @@ def _refusal(error: Exception, table: Input | None) -> InputError:
         problem = f"{problem.splitlines()[0]} streamcm loads no extensions."
     columns = ""
     if table and isinstance(error, duckdb.BinderException):
-        columns = f" The columns of input are {listed(table.schema.names)}."
+        columns = f" (the columns of input are {listed(table.schema.names)})"
     return InputError(f"`sql` failed: {cause(problem)}{columns}")

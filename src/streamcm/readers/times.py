@@ -24,7 +24,7 @@ _CLOCK = (
     r"(?:(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?(?: utc)?)?$"
 )
 _BASIC = r"^(\d{8})[Tt_ -](\d\d)(\d\d)(\d\d)?"  # 20260701T093000
-_NOT_A_TIME = "which is not a time: write it like 2026-07-01T09:30:00+02:00"
+NOT_A_TIME = "which is not a time like 2026-07-01T09:30:00+02:00"
 
 
 class Times:
@@ -89,7 +89,7 @@ class Times:
         heads, _ = _halves(bad)
         date, _ = _date_and_hour(heads[0].as_py())
         if not readings(date).keys() - {"ymd"} or self._day(date) is not None:
-            return _NOT_A_TIME
+            return NOT_A_TIME
         if self._order is None:
             choices = " or ".join(argument("date_order", order) for order in ("dmy", "mdy"))
             return f"and no row tells the day from the month: give {choices}"

@@ -64,7 +64,7 @@ class Codebook:
 
     def encode(self, block: Column, name: str) -> Array:
         """The code of each row. Each distinct value is looked at once."""
-        raw, values = factorize(block)
+        raw, values = self._factorize(block)
         last, table, complete = self._last
         if not (complete and type(last) is type(values) and last == values):
             table = self._translate(raw, values, name)
@@ -73,6 +73,9 @@ class Codebook:
                 table = None
             self._last = (None if isinstance(values, list) else values, table, complete)
         return raw if table is None else table.take(raw)
+
+    def _factorize(self, block: Column) -> tuple[Array, Any]:
+        return factorize(block)
 
     def _translate(self, raw: Array, values: Any, name: str) -> Array:
         used = np.flatnonzero(np.bincount(raw, minlength=len(values)))
@@ -114,11 +117,15 @@ class TextBook(Codebook):
         """The code of a value from a store or from another codebook."""
         return self.codes.get(text) or self.add(self.stored(text))
 
-    def encode(self, block: Column, name: str) -> Array:
-        if isinstance(block, list) and {bool, np.bool} & set(map(type, block)):
+    def _factorize(self, block: Column) -> tuple[Array, Any]:
+        codes, values = factorize(block)
+        may_be_bool = isinstance(block, list) and (
+            not isinstance(values, list) or any(type(v) is not str for v in values)
+        )
+        if may_be_bool and {bool, np.bool} & set(map(type, block)):
             # True is not 1 here, though Python finds them equal.
-            block = [as_text(v, name) if type(v) in (bool, np.bool) else v for v in block]
-        return super().encode(block, name)
+            return factorize([as_text(v, "") if type(v) in (bool, np.bool) else v for v in block])
+        return codes, values
 
     def code(self, value: Any, name: str) -> int:
         text = self.spelled(value, name)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from streamcm.errors import InputError, RowError, argument
 from streamcm.values.columns import Array, Column, is_missing, is_text, one, try_cast
@@ -26,9 +27,10 @@ _FIRST, _LAST = -719_162 * DAY, 2_932_897 * DAY  # years 1 to 9999
 _SHOWN = (_FIRST + DAY, _LAST - DAY)  # what a datetime can hold in any zone
 _CENTURY = (946_684_800, 4_102_444_800)  # 2000 to 2099, in seconds
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_HOURS_TOO = (2000_01_01_00, 2099_12_31_24)  # seconds that may also be a date with an hour
+_HOURS_TOO = (2000_01_01_00, 2099_12_31_24)  # seconds whose digits may also be a date's
 _EXCEL_1970 = 25_569  # Excel counts days from 30 December 1899
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+_MICROSECONDS_TOO = r"^(20[0-9]{15})[0-9]{3}$"  # more digits than an integer holds
 _TEXT_AS = (
     *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", None)),
     *(pa.int64(), pa.float64()),
@@ -103,12 +105,12 @@ def instant(value: Any, name: str, unit: str | None = None, tz: Any = None) -> i
     if isinstance(value, str):
         value = _parsed(value.strip(), name)
     if isinstance(value, dt.datetime) and value == value:
-        if value.tzinfo is None and tz is not None:
-            value = value.replace(tzinfo=zone(tz))
-        since: dt.timedelta = value - (_NAIVE_EPOCH if value.tzinfo is None else _EPOCH)
-        return since // _MICROSECOND
-    if unit in (None, "s") and type(value) in (int, float) and _CENTURY[0] <= value < _CENTURY[1]:  # noqa: SIM102
-        if value < _HOURS_TOO[0] or unit or value % 1:
+        if value.tzinfo is not None:
+            return int((value - _EPOCH) // _MICROSECOND)
+        clock: int = (value - _NAIVE_EPOCH) // _MICROSECOND
+        return clock if tz is None else int(localized(np.array([clock]), tz)[0])
+    if unit in (None, "s") and type(value) in (int, float):  # noqa: SIM102
+        if _CENTURY[0] <= value < _CENTURY[1] and (value < _HOURS_TOO[0] or unit or value % 1):
             return int(value * SECOND)
     if is_missing(value):
         raise RowError(name, None, value, "a missing time")
@@ -122,8 +124,9 @@ def instant(value: Any, name: str, unit: str | None = None, tz: Any = None) -> i
 
 
 def _parsed(text: str, name: str) -> dt.datetime | float:
-    if text[4:5] != "-" and (number := _NUMBER.fullmatch(text)):
-        return float(text) if number[1] or len(text) > 19 else int(text)
+    if text[4:5] != "-" and _NUMBER.fullmatch(text):
+        text = re.sub(_MICROSECONDS_TOO, r"\1", text)
+        return int(text) if text.lstrip("+-").isdigit() and len(text) < 20 else float(text)
     try:
         return dt.datetime.fromisoformat(text)
     except ValueError:
@@ -137,7 +140,10 @@ def is_no_time(value: Any) -> bool:
 
 def from_text(text: pa.Array) -> pa.Array | None:
     """Timestamps if all the text is ISO 8601 of one form, numbers if all is numbers, else None."""
-    return try_cast(text, *_TEXT_AS)
+    values = try_cast(text, *_TEXT_AS)
+    if values is not None and values.type == pa.float64() and (pc.max(values).as_py() or 0) > 1e19:
+        return try_cast(pc.replace_substring_regex(text, _MICROSECONDS_TOO, r"\1"), *_TEXT_AS)
+    return values
 
 
 def instants(
@@ -189,7 +195,8 @@ def localized(clocks: Array, tz: Any) -> Array:
     ahead = offsets(DAY, clocks)
     is_changing = ahead != offsets(DAY, clocks + DAY)
     ahead[is_changing] = offsets(60 * SECOND, clocks[is_changing])
-    return np.where(clocks == NEVER, NEVER, clocks - ahead)
+    is_time = (clocks >= _FIRST) & (clocks < _LAST)
+    return np.where(is_time, (clocks - ahead).clip(_FIRST, _LAST - 1), clocks)
 
 
 def _typed(block: Column) -> Column:
@@ -235,10 +242,10 @@ def _from_numbers(block: Array, unit: str | None, tz: Any) -> Array:
     if unit is not None:
         return _from_epoch(block, unit, _FIRST // SECOND, _LAST // SECOND)
     low, high = block.min(), block.max()
-    for unit, per_second in _PER_SECOND.items():
+    for per_second in _PER_SECOND.values():
         is_within = _CENTURY[0] * per_second <= low and high < _CENTURY[1] * per_second
-        if is_within and (high < _HOURS_TOO[0] or low >= _HOURS_TOO[1]):
-            return _scaled(block, _PER_SECOND[unit])
+        if is_within and (high < _HOURS_TOO[0] * per_second or low >= _HOURS_TOO[1] * per_second):
+            return _scaled(block, per_second)
     epochs = np.max([_from_epoch(block, unit, *_CENTURY) for unit in _PER_SECOND], axis=0)
     dates = localized(_from_digits(block, 2000, 2099), tz)
     return np.where((epochs != NEVER) & (dates != NEVER), NEVER, np.maximum(epochs, dates))
@@ -247,9 +254,10 @@ def _from_numbers(block: Array, unit: str | None, tz: Any) -> Array:
 def _from_epoch(block: Array, unit: str, start: int, stop: int) -> Array:
     """Those that are from `start` to `stop` seconds."""
     per_second = _PER_SECOND[unit]
-    fits = (block >= max(start * per_second, NEVER + 1)) & (block < min(stop * per_second, -NEVER))
-    if fits.all():
+    start, stop = max(start * per_second, NEVER + 1), min(stop * per_second, -NEVER)
+    if start <= block.min() and block.max() < stop:
         return _scaled(block, per_second)
+    fits = (block >= start) & (block < stop)
     return np.where(fits, _scaled(np.where(fits, block, 0), per_second), NEVER)
 
 
@@ -259,9 +267,9 @@ def _scaled(block: Array, per_second: int) -> Array:
 
 
 def _from_digits(block: Array, first_year: int, last_year: int) -> Array:
-    """20260302, perhaps followed by the hour, the minute, the second and the millisecond."""
+    """20260302, perhaps followed by the hour, the minute, the second and its fraction."""
     padded = np.zeros(len(block), np.int64)
-    for length in (8, 10, 12, 14, 17):
+    for length in (8, 10, 12, 14, 16, 17):
         fits = (block >= 10 ** (length - 1)) & (block < 10**length) & (block == np.floor(block))
         padded[fits] = block[fits].astype(np.int64) * 10 ** (17 - length)
     year, milli = padded // 10**13, padded % 1000
