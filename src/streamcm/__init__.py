@@ -8,6 +8,7 @@ lazy import streamcm.spark as spark  # noqa: F401
 lazy from streamcm.alarms import Verdict, check
 lazy from streamcm.counts.accumulator import merge
 lazy from streamcm.errors import InputError, RowError, StoreError
+lazy from streamcm.ingesting.commands import ingest, label
 lazy from streamcm.matrix.confusion import ConfusionMatrix
 lazy from streamcm.matrix.dropin import confusion_matrix
 lazy from streamcm.matrix.multilabel import MultiLabelConfusionMatrix
@@ -32,6 +33,8 @@ __all__ = [
     "Verdict",
     "check",
     "confusion_matrix",
+    "ingest",
+    "label",
     "merge",
     "read_parquet",
     "write_report",

@@ -73,7 +73,8 @@ def test_shards_with_equal_counts_and_round_times_both_count(run):
 
 
 def test_a_known_path_with_new_content(run):
-    march, may, redone = TABLE, payments(seed=1, start="2026-05-01"), payments(seed=2, days=20)
+    march, may = TABLE, payments(seed=1, start="2026-05-01")
+    redone = payments(seed=2).set_column(1, "ts", TABLE["ts"])
     for table in (march, may):
         run(f"ingest s.cm {save(table, 'today.csv')} {COLUMNS}")
     before = snapshot("s.cm")

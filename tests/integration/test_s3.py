@@ -50,7 +50,7 @@ def test_keys_compaction_and_merges(minio, store):
     parts = [counted(payments(100, seed=seed)) for seed in range(12)]
     for part in parts:
         bucket.write(part)
-    assert len(bucket._backend.list("counts")) < 12
+    assert len(bucket.backend.list("counts")) < 12
     bucket.write(parts[0], key="day")
     bucket.compact()
     assert not bucket.write(parts[0], key="day")
@@ -100,10 +100,10 @@ def test_a_monitor_outlives_an_outage_and_a_fork(minio):
 def test_a_damaged_object_is_named(minio):
     bucket = minio.store()
     bucket.write(timeline_of(A))
-    (name,) = bucket._backend.list("counts")
-    cut = bucket._backend.open(name).gather([0], [500])
-    bucket._backend.delete(name)
-    bucket._backend.create(name, lambda file: file.writelines(cut))
+    (name,) = bucket.backend.list("counts")
+    cut = bucket.backend.open(name).gather([0], [500])
+    bucket.backend.delete(name)
+    bucket.backend.create(name, lambda file: file.writelines(cut))
     with pytest.raises(StoreError, match=f"s3://bucket/team/fraud.cm/{name} is damaged"):
         bucket.read()
 

@@ -15,7 +15,6 @@ from support import T0, counted, counts, payments
 
 from streamcm import Monitor, StoreError, limits
 from streamcm.monitor import monitor as module
-from streamcm.store import journal
 from streamcm.store.backend import Folder
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
@@ -203,21 +202,18 @@ def test_a_service_starts_while_its_store_is_unreachable(store):
 
 
 def test_a_long_outage_moves_logs_to_disk_and_only_then_drops_them(store, disk, monkeypatch):
-    monkeypatch.setattr(journal, "_IN_MEMORY", 100)
     monkeypatch.setattr(module, "LOGGED_ROWS", 300)
     monitor = Monitor(store, threshold=0.5)
     disk.fault = full
     for start in range(0, 2000, 100):
-        if start == 1000:
-            monkeypatch.setattr(journal.Journal, "make_room", lambda _: full())
         monitor.log_predictions(range(start, start + 100), y_score=[0.9] * 100)
         monitor.flush()
-    assert (monitor.health.unwritten, monitor.health.lost) == (1300, 700)
+    assert (monitor.health.unwritten, monitor.health.lost) == (300, 1700)
     disk.fault = None
     monkeypatch.undo()
-    with pytest.raises(StoreError, match="700 logged rows were dropped"):
+    with pytest.raises(StoreError, match="1,700 logged rows were dropped"):
         monitor.close()
-    assert store.read().n == 1300
+    assert store.read().n == 300
 
 
 def test_a_user_id_as_a_segment_is_a_clear_error(store):

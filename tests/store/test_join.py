@@ -9,7 +9,7 @@ import pytest
 from support import T0, counts, snapshot
 
 from streamcm import Monitor, Store, StoreError, Timeline, disk
-from streamcm.store import hashing, journal, runs
+from streamcm.store import hashing, log_file, logs
 
 HOUR, DAY = dt.timedelta(hours=1), dt.timedelta(days=1)
 SETTINGS = {"by": ["shop"], "threshold": 0.5, "presume": 0, "matures": "10d"}
@@ -37,7 +37,7 @@ ORDER BY floor(epoch(time) / 86400), model, shop
 
 def simulated(rng):
     """Duplicates, corrections, ties, two models, and labels that are early or match nothing."""
-    moments = rng.sample(range(6 * 24 * 60), 400)
+    moments = rng.sample(range(3 * 24 * 60), 400)
     predictions = [
         {
             "id": str(rng.randrange(150)), "model": rng.choice(["v1", "v2"]), "time": T0 + dt.timedelta(minutes=minute),
@@ -78,9 +78,9 @@ def feed(store, predictions, labels, rng):
 def small_files(monkeypatch):
     """So that a few hundred rows fill many blocks, row groups, partitions and tiers."""
     for module, name, value in (
-        (runs, "_BLOCK", 4),
-        (runs, "_GROUP", 32),
-        (runs, "_AT_ONCE", 150),
+        (log_file, "_BLOCK", 4),
+        (log_file, "_GROUP", 32),
+        (logs, "ROWS", 160),
         (disk, "SMALL", 100),
     ):
         monkeypatch.setattr(module, name, value)
@@ -120,23 +120,17 @@ def test_the_join_equals_sql(store, seed, request):
         store.compact()
 
 
-def test_conflicting_duplicates_at_one_instant_settle_the_same_in_any_order(tmp_path):
-    rows = [{"y_score": s, "segment": {"shop": shop}} for s in (0.2, 0.9) for shop in "ab"]
-    found = []
-    for name, order in (("a", rows), ("b", rows[::-1])):
-        with Monitor(tmp_path / name, **SETTINGS) as monitor:
-            for index, row in enumerate(order):
-                monitor.log_prediction("tx", time=T0, **row)
-                monitor.log_label("tx", index % 2, T0 + DAY)
+def test_of_duplicates_at_one_instant_the_first_to_be_logged_stays(tmp_path):
+    for name, scores in (("a", [0.2, 0.9]), ("b", [0.9, 0.2])):
+        with Monitor(tmp_path / name, threshold=0.5) as monitor:
+            for index, score in enumerate(scores):
+                monitor.log_prediction("tx", y_score=score, time=T0)
+                monitor.log_label("tx", index, T0 + DAY)
                 monitor.flush()
-                monitor.store.compact()
-        found.append(monitor.store.read())
-    assert found[0] == found[1]
-    assert found[0].matrix().to_numpy().tolist() == [[0, 0], [1, 0]]
+        assert monitor.store.read().matrix().recall() == (scores[0] > 0.5)
 
 
-def test_a_joined_table_equals_the_logs(store, small_files, monkeypatch):
-    monkeypatch.setattr(journal, "_IN_MEMORY", 100)
+def test_a_joined_table_equals_the_logs(store, small_files):
     rng = np.random.default_rng(0)
     time = np.datetime64("2026-03-01", "us") + rng.integers(0, 9 * 86_400, 500).astype("m8[s]")
     label_time = time + rng.integers(-100, 9 * 86_400, 500).astype("m8[s]")
@@ -183,7 +177,12 @@ def test_pruning_drops_old_ids_and_changes_no_count(store, small_files, caplog):
         )
     before = store.read()
     assert store.prune() > 0
-    kept = {id for (id,) in duckdb.sql(f"SELECT id FROM '{store.url}/ids/*.parquet'").fetchall()}
+    kept = {
+        id
+        for (id,) in duckdb.sql(
+            f"SELECT id FROM '{store.url}/ids/*.parquet' WHERE id IS NOT NULL"
+        ).fetchall()
+    }
     assert kept == {"young"} | ({row["id"] for row in labels} - {row["id"] for row in predictions})
     assert (store.read(), store.read().unmatched_labels) == (before, before.unmatched_labels)
 

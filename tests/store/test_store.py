@@ -15,7 +15,7 @@ from streamcm.store.backend import Folder
 A, B, BOTH = [[2, 0], [0, 1]], [[1, 1], [0, 0]], [[3, 1], [0, 1]]
 
 
-def files(store, pattern="*/*.parquet"):
+def files(store, pattern="counts/*.parquet"):
     return sorted(Path(store.url).glob(pattern))
 
 
@@ -124,7 +124,7 @@ def test_a_missing_store_is_an_error_and_is_not_made(tmp_path):
 def test_compaction_happens_unasked(store):
     for number in range(60):
         store.write(timeline_of(A), key=str(number) if number % 3 == 0 else None)
-    assert len(files(store)) <= compaction.LOOSE + 1
+    assert len(files(store)) <= 2 * compaction.LOOSE
     assert counts(store) == [[120, 0], [0, 60]]
 
 
@@ -221,7 +221,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_recovered(store, tmp_path, dama
     store.write(timeline_of(A))
     store.compact()
     store.write(timeline_of(B))
-    (path,) = files(store, "counts/*")
+    (path,) = files(store, "counts/s-*")
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(StoreError, match=f"{path.name} is damaged"):
         store.read()
@@ -310,7 +310,7 @@ def test_snapshots_count_once_though_their_counts_may_be_equal(store, tmp_path):
     store.merge(*paths)
     assert counts(store) == [[4, 0], [0, 2]]
     timeline_of(B).to_parquet(paths[1])
-    with pytest.raises(ValueError, match="--replace"):
+    with pytest.raises(ValueError, match="`replace`"):
         store.merge(paths[1])
     store.merge(paths[1], replace=True)
     assert counts(store) == BOTH

@@ -1,8 +1,6 @@
 """The commands that read users' files: `matrix`, `ingest` and `label`."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 lazy from decimal import Decimal
 
@@ -13,26 +11,19 @@ import streamcm
 from streamcm import text
 from streamcm.cli import options, output
 from streamcm.errors import InputError
-lazy from streamcm import ConfusionMatrix, Store, limits, readers
-lazy from streamcm.ingesting import count_files, count_matrix, log_files
-lazy from streamcm.store.journal import Journal
+lazy from streamcm import ConfusionMatrix, limits
+lazy from streamcm.ingesting import commands
+lazy from streamcm.ingesting.matrices import count_matrix
+lazy from streamcm.ingesting.taken import Taken
 
-_SPELLING = ("encoding", "date_order", "decimal", "time_unit", "tz", "sheet", "sql")
+
+def _bar(size: int) -> Any:
+    return output.progress("Reading", size)
 
 
-@contextlib.contextmanager
-def _reading(
-    files: tuple[str, ...], given: dict[str, Any], labels: Any
-) -> Iterator[dict[str, Any]]:
-    """The arguments of the functions in `ingest`. What is left in `given` names columns."""
-
-    spelling = {name: given.pop(name) for name in _SPELLING}
-    chosen = readers.Options(**spelling, labels=tuple(labels) if labels else None)
-    with (
-        readers.sources(files, chosen) as sources,
-        output.progress("Reading", sum(source.size for source in sources)) as advance,
-    ):
-        yield {"sources": sources, "names": given, "options": chosen, "advance": advance}
+def _say(taken: Taken) -> None:
+    for line in taken.lines:
+        output.say(options.with_flags(line, click.get_current_context().command))
 
 
 @click.command()
@@ -123,8 +114,9 @@ def _counted(
     empty = streamcm.ConfusionMatrix(
         labels, options.as_label(given.pop("pos_label"), labels), missing="skip"
     )
-    with _reading(files, given, labels) as reading:
-        cm = count_matrix(empty, threshold=threshold, **reading)
+    names = {name: given.pop(name) for name in ("y_true", "y_pred", "y_score", "w")}
+    with commands.opened(files, names, given, labels, progress=_bar) as data:
+        cm = count_matrix(empty, data, threshold)
     return cm, [f"{cm.skipped:,} unlabelled rows are left out."] if cm.skipped else []
 
 
@@ -148,57 +140,29 @@ def _edges(_: Any, __: Any, value: str | None) -> list[float] | None:
 @click.option("--by", metavar="COL", multiple=True, help="A segment, such as the country.")
 @click.option("--every", metavar="1h", help="The length of the stored windows.  [default: 1h]")
 @options.column("--amount", "amount", "The money at stake.")
-@click.option("--model", "name", metavar="NAME", help="The model's name.")
-@options.column("--model-column", "model", "The model's name, row by row.")
+@click.option("--model", metavar="NAME", help="The model's name.")
+@options.column("--model-column", "model_column", "The model's name, row by row.")
 @click.option("--edges", metavar="0:999:1", callback=_edges, help="Bins for scores outside [0, 1].")
 @options.column("--id", "id", "Log the rows by id, for `streamcm label` to join later.")
 @options.column("--label-time", "label_time", "When the label became known.")
 @options.column("--observable", "observable", "False where silence says nothing: blocked payments.")
 @click.option("--presume", metavar="L", help="The label that silence stands for.")
 @click.option("--matures", metavar="120d", help="How long until a window is final.")
-@click.option("--replace", is_flag=True, help="A changed file takes the place of its old content.")
-@click.option("--append", is_flag=True, help="A changed file is counted beside its old content.")
+@click.option("--source", metavar="NAME", help="Names a series of exports, for --replace.")
+@click.option("--replace", is_flag=True, help="Take the place of earlier files that these overlap.")
+@click.option("--append", is_flag=True, help="Count them beside earlier files that they overlap.")
+@click.option("--known-at", metavar="TIME", help="With --id: when the export's labels were so.")
 @options.spelling
-def ingest(
-    store: str, files: tuple[str, ...], name: str | None, replace: bool, append: bool, **given: Any
-) -> None:
+def ingest(store: str, files: tuple[str, ...], **given: Any) -> None:
     """Count Parquet, CSV, JSON Lines or xlsx files into a store.
 
-    A FILE may be a folder, a glob, or - for standard input. Content that the store has taken,
-    under any name, changes nothing. Settings that are left out come from the store.
+    A FILE may be a folder, a glob, or - for standard input. Rows that the store holds, from a file
+    of any name, never count twice. Settings that are left out come from the store.
     """
-
-    if replace and (append or given["id"]):
-        other = "--append" if append else "--id, where the earliest row counts"
-        raise InputError(f"--replace does not go with {other}")
-    if not given["y_pred"] and not given["y_score"]:
-        raise InputError("give --pred, or --score with --threshold")
-    if given["threshold"] is not None and not given["y_score"]:
-        raise InputError("--threshold needs --score")
-    if given["label_time"] and not given["y_true"]:
-        raise InputError("--label-time needs --true")
-    target = streamcm.Store(store)
-    chosen = {key: given.pop(key) or None for key in ("every", "by", "labels", "edges", "matures")}
-    labels = chosen["labels"] or target.template().labels
-    chosen |= {key: options.as_label(given.pop(key), labels) for key in ("pos_label", "presume")}
-    template = target.template(given.pop("threshold"), name, **chosen)
-    if len(template.labels) == 2 and template.pos_label is None:
-        raise InputError(f"which of {template.labels} is positive? Give --pos-label")
-    if not given["y_pred"] and template.threshold is None:
-        raise InputError("--score needs --threshold, which has no default")
-    with _reading(files, given, template.labels) as reading:
-        if not given["id"]:
-            lines = count_files(target, template, replace=replace, append=append, **reading)
-        else:
-            journal = log_files(template, **reading)
-    if given["id"]:
-        lines = [
-            _log(target, journal, "predictions and labels" if given["y_true"] else "predictions")
-        ]
-        target.register(template)
-        lines += _unmatched(target, None)
-    for line in lines:
-        output.say(line)
+    labels = given["labels"] or streamcm.Store(store).template().labels
+    given |= {name: options.as_label(given[name], labels) for name in ("pos_label", "presume")}
+    given["by"] = given["by"] or None
+    _say(commands.ingest(store, files, **given, progress=_bar))
 
 
 @click.command()
@@ -206,36 +170,13 @@ def ingest(
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @options.column("--id", "id", "The id of the prediction.", required=True)
 @options.column("--true", "y_true", "The label.", required=True)
-@options.column("--time", "time", "When the label became known.", required=True)
+@options.column("--time", "time", "When the label became known.")
+@click.option("--known-at", metavar="TIME", help="The same, for all rows.  [default: now]")
 @options.labels
 @options.spelling
-def label(store: str, files: tuple[str, ...], labels: Any, **given: Any) -> None:
+def label(store: str, files: tuple[str, ...], **given: Any) -> None:
     """Add late labels to the predictions that were logged with the same ids.
 
     They may come in any order, twice, or before their predictions. The latest label wins.
     """
-
-    target = streamcm.Store(store)
-    template = target.template(labels=labels)
-    with _reading(files, given, template.labels) as reading:
-        journal = log_files(template, **reading)
-    for line in (_log(target, journal, "labels"), *_unmatched(target, journal)):
-        output.say(line)
-
-
-def _log(store: Store, journal: Journal, what: str) -> str:
-    with output.progress("Joining"):
-        is_new = store._log_if_new(journal)
-    return (
-        f"took {journal.size:,} {what}"
-        if is_new
-        else f"{journal.size:,} {what} already taken; nothing changed"
-    )
-
-
-def _unmatched(store: Store, journal: Journal | None) -> list[str]:
-    count, examples = store._unmatched_summary(journal)
-    such_as = f", such as {', '.join(map(repr, examples))}" if examples else ""
-    if not count:
-        return [] if journal is None else ["unmatched: 0"]
-    return [f"unmatched: {count:,} labelled ids have no prediction so far{such_as}"]
+    _say(commands.label(store, files, **given, progress=_bar))

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import check, counting, demo, metrics, options, report, upkeep
+from streamcm.cli import check, correcting, counting, demo, metrics, options, report, upkeep
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -63,6 +63,10 @@ for _command in (
     check.check,
     report.report,
     report.serve,
+    correcting.info,
+    correcting.delete,
+    correcting.forget,
+    correcting.alter,
     upkeep.merge,
     upkeep.compact,
     upkeep.prune,

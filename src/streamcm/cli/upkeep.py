@@ -13,8 +13,8 @@ from streamcm.errors import InputError
 @click.command()
 @click.argument("dest")
 @click.argument("sources", metavar="SRC...", nargs=-1, required=True)
-@click.option("--replace", is_flag=True, help="A changed key or file takes the old one's place.")
-@click.option("--append", is_flag=True, help="A changed file is counted beside its old content.")
+@click.option("--replace", is_flag=True, help="Take the place of what they overlap.")
+@click.option("--append", is_flag=True, help="Count them beside what they overlap.")
 @click.option("--skip-damaged", is_flag=True, help="Leave out damaged files, to recover the rest.")
 def merge(dest: str, sources: tuple[str, ...], **choices: bool) -> None:
     """Add stores and snapshot files to a store.
@@ -22,6 +22,8 @@ def merge(dest: str, sources: tuple[str, ...], **choices: bool) -> None:
     Merging again changes nothing. If DEST ends in .parquet, it is written as the sum of snapshots.
     """
     paths = list(dict.fromkeys(path for source in sources for path in _expanded(source)))
+    # The last sum may lie among the shards.
+    paths = [path for path in paths if os.path.realpath(path) != os.path.realpath(dest)] or paths
     with output.progress("Merging"):
         if dest.endswith(".parquet"):
             streamcm.merge(map(streamcm.read_parquet, paths)).to_parquet(dest)
@@ -47,7 +49,7 @@ def _expanded(source: str) -> list[str]:
 @click.command()
 @click.argument("store")
 def compact(store: str) -> None:
-    """Sum a store's files into one. Writers compact unasked, so this is never required."""
+    """Fold a store's files into few. Writers compact unasked, so this is never required."""
     with output.progress("Compacting"):
         streamcm.Store(store).compact()
     output.say(f"{store}: compacted")

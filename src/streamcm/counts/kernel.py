@@ -15,10 +15,6 @@ type Columns = dict[str, Array]
 BLOCK = 1 << 17  # rows at a time: the temporaries stay in cache, and memory is bounded
 _THREADS_FROM = 8 * BLOCK
 
-# glibc hands freed memory back to the system unless it has seen larger arrays come and go.
-# Without this one, which is never touched, every block would fault its pages in anew.
-np.empty(6 << 20, np.uint8)
-
 
 def in_blocks[T](
     rows: int,

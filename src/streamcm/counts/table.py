@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
 from streamcm.counts.kernel import Columns
 from streamcm.counts.schema import CODE, SEGMENT, Field
@@ -24,7 +25,7 @@ class Table:
             return parts[0]
         names = dict.fromkeys(name for part in parts for name in part.columns)
         parts = [part for part in parts if part.columns]
-        return cls({name: np.concatenate([part[name] for part in parts]) for name in names})
+        return cls({name: _joined([part[name] for part in parts]) for name in names})
 
     @classmethod
     def regrouped(cls, parts: Iterable[Self], size: int) -> Iterator[Self]:
@@ -69,3 +70,9 @@ class Table:
         """With columns set or, for None, left out."""
         columns = {**self.columns, **changes}
         return type(self)({name: column for name, column in columns.items() if column is not None})
+
+
+def _joined(parts: list[Array]) -> Array:
+    """The `id` of logged rows is an Arrow array, which is cut and taken from as numpy's are."""
+    joined: Array = (pa.concat_arrays if isinstance(parts[0], pa.Array) else np.concatenate)(parts)
+    return joined

@@ -15,13 +15,12 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from streamcm.counts.rows import Rows
 from streamcm.errors import InputError, StoreError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.monitor.drift import Watch
 from streamcm.monitor.outbox import Health, Outbox
-from streamcm.store import journal
-from streamcm.store.journal import Journal
-from streamcm.store.runs import Log
+from streamcm.store import log_rows
 from streamcm.store.store import Store
 from streamcm.timeline.buffer import ROWS_AT_ONCE, RowBuffer
 from streamcm.timeline.settings import Settings, check_room, recoding
@@ -118,8 +117,8 @@ class Monitor:
         self._rows = self._buffer.waiting
         self._logged: list[tuple[str, bytes]] = []
         self._labels: list[tuple[str, int, int]] = []
-        self._counts, self._journal = self._new_counts(), Journal(t.settings, self._codebooks)
-        self._outbox = Outbox(self.store, Journal(t.settings, self._codebooks))
+        self._counts, self._journal = self._new_counts(), list[Rows]()
+        self._outbox = Outbox(self.store, t.settings, self._codebooks)
         self._counting = threading.Lock()  # over `_counts` and `_journal`; never held during I/O
         self._flushing = threading.RLock()
         self._stop = threading.Event()
@@ -163,21 +162,21 @@ class Monitor:
             self._counts.add_rows(self._buffer.unpack(rows))
         if logged := _drained(self._logged):
             ids = pa.array([id for id, _ in logged], pa.string())
-            self._hold(journal.predictions(self._buffer.unpack([row for _, row in logged]), ids))
+            self._hold([log_rows.with_ids(self._buffer.unpack([row for _, row in logged]), ids)])
         if labels := _drained(self._labels):
             names, truth, time = zip(*labels, strict=True)
             self._hold(
-                [journal.labels(pa.array(names, pa.string()), np.array(truth), np.array(time))]
+                [log_rows.labels(pa.array(names, pa.string()), np.array(truth), np.array(time))]
             )
 
-    def _hold(self, logs: list[Log]) -> None:
+    def _hold(self, logs: list[Rows]) -> None:
         for log in logs:
-            held = self._journal.in_memory + self._outbox.journal.in_memory
+            held = sum(map(len, [*self._journal, *self._outbox.logs]))
             is_down = self._failures or clock.monotonic() - self._flush_began > 60
             if held >= LOGGED_ROWS and is_down:
-                self._lost += len(log.rows)
+                self._lost += len(log)
             else:
-                self._journal.add(log)
+                self._journal.append(log)
 
     def update(
         self, y_true: Any, y_pred: Any = None, y_score: Any = None, time: Any = None,
@@ -240,14 +239,14 @@ class Monitor:
         codebooks, labels = self.settings.new_codebooks(), self.settings.labels
         if more.get("time") is None:
             more["time"] = times.to_datetime(times.now())
-        logs = journal.prediction_batch(
+        logs = log_rows.prediction_batch(
             self._template.encoder, codebooks, id, y_pred=y_pred, y_score=y_score, **more
         )
         self._start()
         with self._counting:
             check_room(self._codebooks, codebooks)
             recode = recoding(labels, codebooks, labels, self._codebooks)
-            self._hold([Log(recode(log.rows), log.ids) for log in logs])
+            self._hold([*map(recode, logs)])
 
     def log_label(self, id: Any, y_true: Any, time: Any = None) -> None:
         """Give the truth about an id, as known at `time`. The latest label wins."""
@@ -262,9 +261,7 @@ class Monitor:
 
     def log_labels(self, id: Any, y_true: Any, time: Any = None) -> None:
         """A batch of `log_label`."""
-        logs = journal.label_batch(
-            self.settings, id, y_true, time, self._template.encoder.time_unit
-        )
+        logs = log_rows.label_batch(self._template.encoder, id, y_true, time)
         self._start()
         with self._counting:
             self._hold(logs)
@@ -282,7 +279,7 @@ class Monitor:
         with self._flushing:
             self._flush_began = clock.monotonic()
             try:
-                fresh = self._new_counts(), Journal(self.settings, self._codebooks)
+                fresh = self._new_counts(), list[Rows]()
                 with self._counting:
                     self._count_waiting()
                     held = self._counts, self._journal
@@ -312,7 +309,7 @@ class Monitor:
         """Whether rows are reaching the store. Asking does no I/O."""
         with self._counting:
             waiting = len(self._rows) + len(self._logged) + len(self._labels) + self._counts.n
-            logged = self._journal.size + self._outbox.journal.size
+            logged = sum(map(len, [*self._journal, *self._outbox.logs]))
         last_flush = None if self._last_flush is None else times.to_datetime(self._last_flush)
         unwritten = waiting + logged + self._handed_over
         return Health(unwritten, self._failures, self._lost, self._last_error, last_flush)

@@ -5,11 +5,11 @@ import datetime as dt
 import os
 import threading
 
-from streamcm.store.journal import Journal
+from streamcm.counts.rows import Rows
+from streamcm.store import appending, compaction
 from streamcm.store.store import Store
+from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.timeline.timeline import Timeline
-
-_LARGEST = 64 << 20  # bytes; a serving process leaves larger files to the command line
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,36 +28,35 @@ class Health:
 class Outbox:
     """Used by one thread at a time."""
 
-    def __init__(self, store: Store, journal: Journal) -> None:
-        self._store, self.journal = store, journal
+    def __init__(self, store: Store, settings: Settings, codebooks: Codebooks) -> None:
+        self._store, self._settings, self._codebooks = store, settings, codebooks
+        self.logs: list[Rows] = []
         self._stream, self._number = os.urandom(12).hex(), 0
         # A write that failed may have arrived all the same. So the first of these goes again
         # unchanged, under its number, and newer counts wait in the second.
         self.counts: list[Timeline] = []
         self._compactor: threading.Thread | None = None
 
-    def add(self, counts: Timeline, journal: Journal) -> None:
+    def add(self, counts: Timeline, logs: list[Rows]) -> None:
         if counts.piles()[0] and len(self.counts) == 2:
             self.counts[1] += counts
         elif counts.piles()[0]:
             self.counts.append(counts)
-        for log in journal.held:
-            self.journal.add(log)
+        self.logs += logs
 
     def send(self, written: list[Timeline]) -> None:
         """Write everything, and list the counts in `written` as they arrive."""
-        if not self.counts and not self.journal.size:
+        if not self.counts and not self.logs:
             return
-        try:
-            while self.counts:
-                self._store._append(self.counts[0], self._stream, self._number)
-                self._number += 1
-                written.append(self.counts.pop(0))
-            if self.journal.size:
-                self._store._log(self.journal)
-                self.journal = Journal(self.journal.settings, self.journal.codebooks)
-        finally:
-            self.journal.make_room()
+        backend = self._store.backend
+        has_predictions = bool(self.counts) or any((rows["pred"] >= 0).any() for rows in self.logs)
+        appending.prepare(backend, self._settings, has_predictions)
+        while self.counts:
+            appending.write_counts(backend, self.counts[0], self._stream, self._number)
+            self._number += 1
+            written.append(self.counts.pop(0))
+        appending.write_log(backend, self.logs, self._settings, self._codebooks)
+        self.logs = []
         self._compact()
 
     def _compact(self) -> None:
@@ -65,13 +64,13 @@ class Outbox:
         if self._compactor is not None and self._compactor.is_alive():
             return
         thread = threading.Thread(
-            None, self._store._tidy, "streamcm-compact", (False, _LARGEST), daemon=True
+            None, compaction.tidy, "streamcm-compact", (self._store.backend,), daemon=True
         )
         try:
             thread.start()
             self._compactor = thread
         except RuntimeError:  # the interpreter is exiting, and starts no more threads
-            self._store._tidy(False, _LARGEST)
+            compaction.tidy(self._store.backend)
 
     def wait(self) -> None:
         if self._compactor is not None:

@@ -1,206 +1,98 @@
-"""Sums small files into larger ones and joins the new id logs, in one commit.
+"""Takes over writers' loose files, and folds small files into larger ones."""
 
-A compaction takes effect by creating the next numbered file in `compacted/`. Until then nothing
-has changed, and afterwards the files it replaces are only litter. So it can be killed at any step,
-and of two that race, one wins whole.
-"""
-
-import contextlib
-import dataclasses
+import collections
+import functools
 import logging
-import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-import numpy as np
-
-from streamcm import disk, sealed
-from streamcm.counts.cells import Cells
-from streamcm.counts.pile import Pile
-from streamcm.store import runs
-from streamcm.store.backend import Backend, Folder
-from streamcm.store.join import Logs
-from streamcm.store.runs import Log
-from streamcm.store.view import (
-    COMPACTED,
-    COUNTS,
-    IDS,
-    JOINED,
-    LEASES,
-    View,
-    consistently,
-    files_in,
-    generation_of,
-    is_new_log,
-    united,
-)
-from streamcm.timeline import tables
+from streamcm import disk
+from streamcm.store import leases, logs, pruning, transaction
+from streamcm.store.backend import Backend
+from streamcm.store.head import COUNTS, IDS, SOURCES, File
+from streamcm.store.sweeping import sweep
+from streamcm.store.transaction import Transaction, transact
+from streamcm.store.view import View, consistently
 from streamcm.values import times
-from streamcm.values.codebook import TextBook
 
 logger = logging.getLogger("streamcm")
 
 LOOSE = 6  # files that may wait before a writer compacts
+_SOURCES = 2 << 20  # bytes in a full file of sources
 
 
-def is_due(backend: Backend) -> bool:
-    """Whether this writer should compact now. Of many that ask in a minute, one is told to."""
-    counts, logs = files_in(backend, COUNTS), list(filter(is_new_log, files_in(backend, IDS)))
-    if len(counts) + len(logs) < LOOSE:
-        return False
-    compacted = files_in(backend, COMPACTED)
-    if compacted:
-        head = sealed.Sealed(backend.open(compacted[-1])).footer["head"]
-        if len({*counts, *logs} - {*head["keeps"], *head["runs"]}) < LOOSE:
-            return False
-    # The lease only saves work that would be thrown away. Nothing depends on it.
-    generation = generation_of(compacted[-1]) + 1 if compacted else 1
+def tidy(backend: Backend) -> None:
+    """Compact if it is due. A write has succeeded, and an error would make its caller repeat it."""
     try:
-        backend.create(f"{LEASES}/{generation:010d}-{int(time.time()) // 60}", lambda file: None)
-    except FileExistsError:
-        return False
-    return True
+        view = consistently(backend, lambda view: view)
+        waiting = len(view.loose_counts) + len(view.loose_logs)
+        is_due = (
+            max(waiting, *map(len, _foldable(view.head.files, False)), 0) >= LOOSE
+            or any(map(_is_old, view.head.files))
+            or pruning.expired(view) is not None
+        )
+        if is_due and leases.take(view):
+            compact(backend, whole=False)
+    except OSError as error:
+        logger.warning("%s could not be compacted: %s", backend.url, error)
 
 
-def compact(
-    backend: Backend, *, whole: bool = False, largest: int = 1 << 30, prune: int | None = None
-) -> None:
-    """With `whole`, into one file of counts and one log. Else files over `largest` bytes stay."""
-
-    def attempt(view: View) -> bool:
-        """Whether there is nothing more to do."""
-        if prune is not None:
-            # Asked of a fresh view: a stalled compaction can create a number that has been
-            # used and deleted since, and then it has not happened.
-            if attempts and view.head.pruned is not None and view.head.pruned >= prune:
-                return True
-        elif not view.loose and (not whole or max(len(view.files), len(view.head.runs)) <= 1):
-            return True
-        if view.identity is None:
-            return True
-        try:
-            _Compaction(view, None if whole else largest, prune).commit()
-        except FileExistsError:  # another compaction won
-            return not whole
-        return prune is None
-
-    attempts = 0
-    while not consistently(backend, attempt):
-        attempts += 1
-    consistently(backend, _sweep)
+def compact(backend: Backend, whole: bool) -> None:
+    """With `whole`, every file that is not full is folded, and not only those of a like size."""
+    passed_over, view = transact(backend, functools.partial(_compact, whole=whole))
+    if passed_over:
+        logger.warning(
+            "%s: %d predictions from before %s are passed over: the ids of that time are "
+            "pruned, so they cannot be told from duplicates",
+            *(backend.url, passed_over, times.iso(view.head.pruned or 0)),
+        )
+    if (before := pruning.expired(view)) is not None:
+        transact(backend, functools.partial(pruning.prune, before=before))
+    if whole:
+        consistently(backend, sweep)
 
 
-def _sweep(view: View) -> None:
-    leases = [name for name in view.backend.list(LEASES) if generation_of(name) <= view.generation]
-    for name in view.dead + leases:
-        view.backend.delete(name)
-    if isinstance(view.backend, Folder):
-        with contextlib.suppress(OSError):
-            view.backend.delete_drafts()
+def _compact(change: Transaction, whole: bool) -> tuple[int, View]:
+    view = change.view
+    change.absorb_logs()
+    change.absorb_counts()
+    gains = {COUNTS: bool(view.loose_counts or view.loose_logs), IDS: bool(view.loose_logs)}
+    for files in _foldable([file for file in view.head.files if file in change.head.files], whole):
+        folder = COUNTS if files[0].kind == COUNTS else files[0].name.partition("/")[0]
+        if len(files) > 1 or gains.get(folder) or _is_old(files[0]):
+            rewrite: dict[str, Callable[[list[File]], None]] = {
+                COUNTS: change.rewrite,
+                IDS: change.rewrite_logs,
+                SOURCES: change.rewrite_sources,
+            }
+            rewrite[folder](files)
+    return change.head.passed_over - view.head.passed_over, view
 
 
-def _to_rewrite(sizes: Mapping[str, int], largest: int | None) -> list[str]:
-    """The smallest files, up to the last one that is not much larger than those before it.
+def _is_old(file: File) -> bool:
+    """Whether format 1 wrote it, with no bound on its size and no index by time."""
+    return "/part_" not in file.name
+
+
+def _is_full(file: File) -> bool:
+    if file.name.startswith(SOURCES):
+        return file.size >= _SOURCES
+    return file.rows >= (transaction.CELLS if file.kind == COUNTS else logs.ROWS) // 2
+
+
+def _foldable(files: list[File], whole: bool) -> Iterator[list[File]]:
+    """Of each kind the smallest files, up to the last that is not much larger than those before it.
 
     What stays grows threefold from file to file, so there are few, and each is rewritten rarely.
     """
-    names = sorted(sizes, key=sizes.__getitem__)
-    if largest is None:
-        return names
-    total = count = 0
-    for index, name in enumerate(names):
-        if sizes[name] <= min(max(disk.SMALL, 2 * total), largest):
-            count = index + 1
-        total += sizes[name]
-    return names[:count]
-
-
-class _Compaction:
-    def __init__(self, view: View, largest: int | None, prune: int | None) -> None:
-        self.view, self.largest, self.prune = view, largest, prune
-        self.codebooks = view.settings.new_codebooks() | {"owner": TextBook()}
-        self.decisions, self.scores = Pile(spills=True), Pile(spills=True)
-        self.head = dataclasses.replace(view.head)
-        self.number = f"{view.generation + 1:010d}"
-
-    def commit(self) -> None:
-        view, head = self.view, self.head
-        taken = _to_rewrite({name: f.blob.size for name, f in view.files.items()}, self.largest)
-        files = sorted(
-            (view.files[name] for name in taken), key=lambda f: f.footer["windows"] or []
-        )
-        head.keeps = [name for name in view.files if name not in taken]
-        head.absorbed = [name for name in head.absorbed if name in view.logs]
-        for file in files:
-            read = view.reader(file, self.codebooks, owners=True)
-            for cells in read(tables.DECISIONS):
-                self.decisions.add(cells)
-            for cells in read(tables.SCORES):
-                self.scores.add(cells)
-        if view.new_logs or (head.runs and self.largest is None):
-            self._join()
-        if self.prune is not None:
-            head.pruned = max(self.prune, head.pruned or self.prune)
-        footer = {
-            "entries": {key: e for file in files for key, e in view.entries_of(file).items()},
-            "streams": united(file.footer["streams"] for file in files),
-            "thresholds": view.thresholds,
-            "head": dataclasses.asdict(head),
-        }
-        sums = {tables.DECISIONS: self.decisions.sums(), tables.SCORES: self.scores.sums()}
-        view.backend.create(
-            f"{COMPACTED}/{self.number}.parquet",
-            lambda file: tables.write(file, view.settings, self.codebooks, sums, footer),
-        )
-
-    def _add(self, cells: tuple[Cells, Cells], owner: str | None) -> None:
-        code = self.codebooks["owner"].add(owner)
-        for pile, part in zip((self.decisions, self.scores), cells, strict=True):
-            pile.add(part.replace({"owner": np.full(len(part), code, np.int32)}))
-
-    def _join(self) -> None:
-        view, head = self.view, self.head
-        logs = Logs(view, view.settings, self.codebooks)
-        for cells in logs.changes():
-            self._add(cells, JOINED)
-        head.unmatched, head.heard = logs.unmatched, logs.heard
-        if head.pruned is not None and (passed := sum(r.passed_over() for r in logs.new.values())):
-            logger.warning(
-                "%s: %d predictions from before %s are passed over: the ids of that time are "
-                "pruned, so they cannot be told from duplicates",
-                *(view.backend.url, passed, times.iso(head.pruned)),
-            )
-
-        every = logs.old | logs.new
-        taken = _to_rewrite({name: run.file.blob.size for name, run in every.items()}, self.largest)
-        if head.pruned is not None:  # what the join passed over must not stay in a run
-            taken = list({*taken, *logs.new})
-        elif len(taken) == 1 and self.prune is None:
-            taken = []
-        head.runs = [name for name in every if name not in taken]
-        head.absorbed = head.absorbed + [name for name in taken if is_new_log(name)]
-        if taken:
-            chosen = [every[name] for name in taken]
-            names = {name for run in chosen for name in run.names}
-            kept = self._kept(logs, runs.merged(chosen, True))
-            head.runs.append(f"{IDS}/run-{self.number}-{os.urandom(8).hex()}.parquet")
-            view.backend.create(
-                head.runs[-1],
-                lambda file: runs.write(file, kept, names, view.settings, self.codebooks),
-            )
-
-    def _kept(self, logs: Logs, parts: Iterator[Log]) -> Iterator[Log]:
-        """Without duplicates, and without the ids that are pruned."""
-        for log in parts:
-            join = logs.join(log.rows)
-            rows = join.counting
-            if self.prune is not None:
-                made = join.predictions
-                young = join.id[made[log.rows["time"][made] >= self.prune]]
-                gone = np.isin(join.id, np.setdiff1d(join.id[made], young), kind="table")
-                # Their cells can no longer be derived from the logs, so they become plain counts.
-                for decisions, scores in logs.join(log.rows.where(gone)).cells():
-                    self._add((decisions, scores), None)
-                    self._add((decisions.negated(), scores.negated()), JOINED)
-                rows = rows[~gone[rows]]
-            yield log.take(rows)
+    kinds = collections.defaultdict(list)
+    for file in sorted(files, key=lambda file: (not _is_old(file), file.size)):
+        if _is_old(file) or not _is_full(file):
+            kinds[file.kind].append(file)
+    for small in kinds.values():
+        total = count = 0
+        for index, file in enumerate(small):
+            if whole or _is_old(file) or file.size <= max(disk.SMALL, 2 * total):
+                count = index + 1
+            total += file.size
+        if count:
+            yield small[:count]

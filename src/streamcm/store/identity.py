@@ -1,13 +1,14 @@
-"""A store's settings, which its first writer fixes."""
+"""A store's id and its first settings, which its first writer fixes."""
 
 import contextlib
 import json
 import os
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from streamcm import sealed
-from streamcm.errors import InputError
+from streamcm.errors import InputError, StoreError
 from streamcm.store.backend import Backend
 from streamcm.timeline.settings import Settings
 
@@ -40,18 +41,31 @@ def read(backend: Backend) -> Identity | None:
 
 
 def create(backend: Backend, settings: Settings) -> Identity:
-    """Returns those of another writer, if it was first."""
+    """Returns that of another writer, if it was first."""
     content = {"format": sealed.FORMAT, "id": os.urandom(12).hex(), "settings": settings.to_json()}
     data = json.dumps(content | {"crc": _crc(content)}, indent=2).encode()
     with contextlib.suppress(FileExistsError):
         backend.create(NAME, lambda file: file.writelines([data]))
-    stored = read(backend)
-    assert stored is not None
+    if (stored := read(backend)) is None:
+        raise StoreError(f"{backend.url}/{NAME} could not be written")
     return stored
 
 
-def check_fit(stored: Settings, settings: Settings, url: str) -> None:
-    """Refuse counts that would mean something else in this store."""
+def check_fit(history: Sequence[Settings], settings: Settings, url: str) -> None:
+    """Refuse counts that would mean something else in a store. `history` ends with its settings.
+
+    A writer that has any earlier ones goes on working after the store is altered.
+    """
+    errors = []
+    for stored in history:
+        try:
+            return _check_same(stored, settings, url)
+        except InputError as error:
+            errors.append(error)
+    raise errors[-1]
+
+
+def _check_same(stored: Settings, settings: Settings, url: str) -> None:
     problem = f"the store {url} has other settings"
     ours, merged = stored.to_json(), stored.united(settings, problem).to_json()
     for name in ("presume", "matures", "pos_label"):

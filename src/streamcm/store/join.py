@@ -1,136 +1,228 @@
-"""Joins labels to their predictions. The result depends on what was logged, never on the order."""
+"""Joins labels to their predictions. The result depends on the rows, never on their order.
 
-from collections.abc import Iterable, Iterator, Sequence
+Beside its own fields a logged row has `logged`, the time at which it reached a store. That is
+negative for a correction, and 0 for a row of format 1, which keeps the rules that it was counted
+by: no horizon, and every label has its own time. A label without one has `known` instead.
+"""
+
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
-from streamcm.counts.rows import Rows, decisions_and_scores
-from streamcm.store import runs
-from streamcm.store.runs import LABEL, Log, Run
-from streamcm.store.view import View
+from streamcm.counts.rows import Rows
+from streamcm.store.log_rows import DELETED, FORGOTTEN, LABEL, RELABEL
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values.columns import Array
+from streamcm.values.times import DAY, NEVER
+
+HORIZON = 3 * DAY  # a model that scores an id again after this long has met another payment
+RESCORING = 30 * DAY  # another model that first scores it within this long has met the same one
 
 
 class Join:
-    """Rows of the logs, sorted by id, and which of them count."""
+    """All rows of some ids. Each array is by row, or holds positions of rows; −1 is none.
+
+    A `group` is one model's prediction for one payment with its duplicates, its corrections and
+    the labels that came in their exports. `predictions` has the row that counts of each group.
+    """
 
     def __init__(self, rows: Rows, settings: Settings, codebooks: Codebooks) -> None:
-        self.rows, self._settings = rows, settings
-        h1, is_label = rows["h1"], rows["pred"] == LABEL
-        order = np.arange(len(h1)) if (h1[1:] >= h1[:-1]).all() else np.argsort(h1, kind="stable")
-        # Most ids have one row. Only the others need the full sort.
-        new = run_starts(h1[order])
-        shared = np.flatnonzero(~(new & np.append(new[1:], True)))
-        some = rows.where(order[shared])
-        # Ties go by content: of labels at one instant the positive is last, and so it wins.
-        rank = np.append(np.argsort(np.argsort(np.array(settings.labels, object))), [-2, -1])
-        if settings.pos_label is not None:
-            rank[settings.positive] = len(rank)
-        ties = [rank[some["truth"]], rank[some["pred"]], some["bin"], some["w"], some["amount"]]
-        ties += [
-            codebooks[key].ranks()[some[key]] for key in sorted(settings.segments) if key in some
+        self.rows, self._settings, self._codebooks = rows, settings, codebooks
+        self._time, self._kind, self._logged = rows["time"], rows["pred"], rows["logged"]
+        self.id = _numbered(rows["h1"], rows["h2"])
+        self.group = self._groups()
+        self.predictions = self._winners()
+        self.payment = self._payments()
+
+    def _groups(self) -> Array:
+        kind, model = self._kind, self.rows["model"]
+        at = _sorted(
+            np.flatnonzero((kind >= 0) | (kind == RELABEL) | (kind == DELETED)),
+            self.id,
+            model,
+            self._time,
+        )
+        time, starts = self._time[at], run_starts(self.id[at]) | run_starts(model[at])
+        # In format 1, a model's later prediction for an id was a duplicate however late it came.
+        is_old, series = self._logged[at] == 0, np.cumsum(starts) - 1
+        first_old = _each(np.minimum, series[is_old], time[is_old], len(at), 2**62)[series]
+        kept = ~is_old | (time - first_old <= HORIZON)
+        at, time, series = at[kept], time[kept], series[kept]
+        group = np.full(len(kind), -1)
+        group[at] = np.cumsum(run_starts(series) | (np.diff(time, prepend=0) > HORIZON)) - 1
+        gone = at[kind[at] == DELETED]
+        deleted = _each(np.maximum, group[gone], self._logged[gone], len(at), -1)
+        group[at[np.abs(self._logged[at]) <= deleted[group[at]]]] = -1
+        return group
+
+    def _winners(self) -> Array:
+        """The latest correction, else the earliest prediction, else the first to be logged."""
+        rows, at = self.rows, np.flatnonzero((self.group >= 0) & (self._kind >= 0))
+        is_alone = np.bincount(self.group[at], minlength=1)[self.group[at]] == 1
+        rivals, some = at[~is_alone], rows.where(at[~is_alone])
+        content = [
+            -some["hidden"],
+            self._rank[some["pred"]],
+            some["bin"],
+            some["w"],
+            some["amount"],
         ]
-        keys = [some["h1"], some["h2"], some["pred"] == LABEL, some["model"], some["time"], *ties]
-        order[shared] = order[shared][np.lexsort(keys[::-1])]
+        content += [
+            self._codebooks[k].ranks()[some[k]]
+            for k in sorted(self._settings.segments)
+            if k in some
+        ]
+        keys = [self.group[rivals], np.minimum(some["logged"], 0), some["time"], some["logged"]]
+        rivals = rivals[np.lexsort([*keys, *content, some["score"]][::-1])]
+        winners = np.concatenate([at[is_alone], rivals[run_starts(self.group[rivals])]])
+        return _sorted(winners, self.id, self._time)
 
-        is_label = is_label[order]
-        new |= run_starts(rows["h2"][order])
-        self.id = np.empty(len(h1), np.int64)  # of each row, counting up from 0
-        self.id[order] = np.cumsum(new) - 1
-        first = new | run_starts(is_label) | run_starts(rows["model"][order])
-        last = np.append((new | run_starts(rows["time"][order]))[1:], True)[: len(h1)]
-        self.predictions = order[~is_label & first]  # the earliest of each (id, model)
-        self.labels = order[is_label & last]  # one of each (id, time), by time
+    @functools.cached_property
+    def _rank(self) -> Array:
+        """By label. Of labels at one instant, the positive one wins."""
+        rank = np.argsort(np.argsort(np.array(self._settings.labels, object)))
+        if self._settings.pos_label is not None:
+            rank[self._settings.positive] = len(rank)
+        return np.append(rank, [-2, -1])
 
-    @property
-    def counting(self) -> Array:
-        """The rows that are no duplicates."""
-        return np.sort(np.concatenate([self.predictions, self.labels]))
+    def _payments(self) -> Array:
+        made, payment = self.predictions, np.full(len(self.rows), -1)
+        if not len(made):
+            return payment
+        id, time, is_old = self.id[made], self._time[made], self._logged[made] == 0
+        gap = np.where(is_old & np.roll(is_old, 1), 0, np.diff(time, prepend=0))
+        apart = run_starts(id) | (gap > HORIZON)
+        by_model = np.lexsort((self.rows["model"][made], id))
+        again = by_model[
+            ~run_starts(id[by_model]) & ~run_starts(self.rows["model"][made][by_model])
+        ]
+        cluster = np.cumsum(apart) - 1
+        starts = run_starts(id) | (gap > RESCORING) | (apart & np.isin(cluster, cluster[again]))
+        of_group = np.full(len(self.rows) + 1, -1)
+        of_group[self.group[made]] = np.cumsum(starts) - 1
+        payment = of_group[self.group]
+
+        # A label goes to the latest payment before it. One that is dated by day may seem earlier.
+        fed = np.flatnonzero(self._kind == LABEL)
+        id, time, is_old = id[starts], time[starts], is_old[starts]
+        begin = np.where(run_starts(id), time - HORIZON, time - DAY)
+        begin[run_starts(id) & is_old] = NEVER
+        order = np.lexsort((np.append(begin, self._time[fed]), np.append(id, self.id[fed])))
+        latest = np.maximum.accumulate(np.where(order < len(id), order, -1))[order >= len(id)]
+        fed = fed[order[order >= len(id)] - len(id)]
+        payment[fed] = np.where((latest >= 0) & (id[latest] == self.id[fed]), latest, -1)
+        return payment
+
+    @functools.cached_property
+    def is_dated(self) -> Array:
+        """Whether a row's label has a time of its own."""
+        dated: Array = self.rows["label_time"] != NEVER
+        # Format 1 gave an export's label the time of its prediction.
+        old = np.flatnonzero((self._logged == 0) & (self._kind == LABEL) & (self.payment >= 0))
+        old = _sorted(old, self.payment, self._time, self._rank[self.rows["truth"]])
+        old = old[run_starts(self.payment[old])]
+        first = self.predictions[run_starts(self.payment[self.predictions])]
+        dated[old[self._time[old] == self._time[first[self.payment[old]]]]] = False
+        return dated
+
+    @functools.cached_property
+    def labels(self) -> Array:
+        """By payment, the weakest first: an own time beats none, and then the latest wins."""
+        rows, dated = self.rows, self.is_dated
+        has_label = (rows["truth"] >= 0) | (self._kind == RELABEL)
+        time = np.where(dated, rows["label_time"], rows["known"])
+        keys = self.payment, dated, time, np.abs(self._logged) * ~dated, self._rank[rows["truth"]]
+        return _sorted(np.flatnonzero(has_label & (self.payment >= 0)), *keys)
+
+    @functools.cached_property
+    def since(self) -> Array:
+        """When each row's label became known. One that came with its prediction always was."""
+        undated = np.where(self._kind >= 0, self._time, self.rows["known"])
+        return np.where(self.rows["label_time"] != NEVER, self.rows["label_time"], undated)
 
     def unmatched(self) -> Array:
-        """The latest label of each id that has no prediction."""
-        alone = self.labels[~np.isin(self.id[self.labels], self.id[self.predictions], kind="table")]
-        return np.asarray(alone[run_starts(self.id[alone][::-1])[::-1]])
+        """The latest label of each id that has a label with no prediction."""
+        alone = (self._kind == LABEL) & (self.payment < 0) & ~self.is_forgotten
+        at = _sorted(np.flatnonzero(alone), self.id, self._time, self._rank[self.rows["truth"]])
+        return np.asarray(at[last_of(self.id[at])])
 
-    def cells(self) -> Iterator[tuple[Cells, Cells]]:
-        """The decision cells and the score cells of these rows."""
-        step, rows = self._settings.step, self.rows
-        made = rows.replace({"h1": None, "h2": None}).where(self.predictions)
-        yield decisions_and_scores(made.predicted(step))
+    @property
+    def is_forgotten(self) -> Array:
+        return np.isin(self.id, self.id[self._kind == FORGOTTEN])
 
-        ids = self.id[self.predictions]
+    def cells(self) -> Iterator[Cells]:
+        """Each prediction with no label, and a move for each label that beat those before it."""
+        step, made = self._settings.step, self.rows.where(self.predictions)
+        if not len(made):
+            return
+        before = made.unlabelled
+        yield made.replace({"truth": before}).predicted(step)
+
+        strength = np.lexsort((self.since[self.labels], self.payment[self.labels]))
+        at = self.labels[strength[strength == np.maximum.accumulate(strength)]]
+        payments = self.payment[self.predictions]
         first, stop = (
-            np.searchsorted(ids, self.id[self.labels], side) for side in ("left", "right")
+            np.searchsorted(payments, self.payment[at], side) for side in ("left", "right")
         )
-        models = stop - first  # a label serves every model that scored its id
-        label = np.repeat(np.arange(len(models)), models)
+        models = stop - first  # a label serves every model that scored its payment
+        label = np.repeat(np.arange(len(at)), models)
         if len(label):
-            nth = np.arange(len(label)) - np.repeat(np.cumsum(models) - models, models)
-            made, truth = made.where(first[label] + nth), rows["truth"][self.labels]
-            was = np.where(run_starts(self.id[self.labels])[label], made["truth"], truth[label - 1])
-            time = rows["time"][self.labels[label]]
-            yield decisions_and_scores(made.relabelled(was, truth[label], time, step))
-
-
-class Logs:
-    """The id logs of a view: those that are joined, and the new ones."""
-
-    def __init__(self, view: View, settings: Settings, codebooks: Codebooks) -> None:
-        self._view, self._settings, self._codebooks = view, settings, codebooks
-        self.new = self._open(view.new_logs, view.head.pruned)
-        self.old = self._open(view.head.runs, None)
-        self.unmatched = view.head.unmatched
-
-    def _open(self, names: Iterable[str], floor: int | None) -> dict[str, Run]:
-        files = {name: self._view.open(name) for name in names}
-        return {
-            name: Run(f, self._settings, self._codebooks, floor) for name, f in files.items() if f
-        }
-
-    @property
-    def all(self) -> list[Run]:
-        return [*self.old.values(), *self.new.values()]
-
-    @property
-    def heard(self) -> int | None:
-        marks = [self._view.head.heard, *(run.file.footer["latest"] for run in self.new.values())]
-        return max((mark for mark in marks if mark is not None), default=None)
-
-    def join(self, *parts: Rows) -> Join:
-        return Join(Rows.concat(parts), self._settings, self._codebooks)
-
-    def changes(self) -> Iterator[tuple[Cells, Cells]]:
-        """What the new logs add to the joined cells: for the ids they touch, after minus before."""
-        for log, known in self.beside(
-            runs.merged([*self.new.values()], False), [*self.old.values()]
-        ):
-            after = self.join(log.rows, known) if len(known) else self.join(log.rows)
-            self.unmatched += len(after.unmatched())
-            if not len(known):
-                yield from after.cells()
-                continue
-            before = self.join(known)
-            self.unmatched -= len(before.unmatched())
-            parts = [*after.cells(), *((d.negated(), s.negated()) for d, s in before.cells())]
-            decisions, scores = (
-                [cells for cells in side if len(cells)] for side in zip(*parts, strict=True)
+            whose = (
+                first[label] + np.arange(len(label)) - np.repeat(np.cumsum(models) - models, models)
             )
-            yield Cells.concat(decisions).summed(), Cells.concat(scores).summed()
+            truth = self.rows["truth"][at]
+            was = np.where(run_starts(self.payment[at]), -1, np.roll(truth, 1))
+            was, truth = (np.where(t[label] < 0, before[whose], t[label]) for t in (was, truth))
+            yield made.where(whose).relabelled(was, truth, self.since[at][label], step)
 
-    @staticmethod
-    def beside(logs: Iterable[Log], others: Sequence[Run]) -> Iterator[tuple[Log, Rows]]:
-        return ((log, runs.history(log, others)) for log in logs)
+    def outcomes(self, known_before: Array | int | None = None) -> Rows:
+        """The predictions that count, each with its `truth` and the `label_time` of that.
 
-    def would_gain(self, logs: Iterable[Log]) -> bool:
-        """Whether any of these rows is more than a duplicate."""
-        # The sort is stable, so of two equal rows the known one is the first prediction,
-        # and the last label.
-        for log, known in self.beside(logs, self.all):
-            if (self.join(known, log.rows).predictions >= len(known)).any():
-                return True
-            if (self.join(log.rows, known).labels < len(log.rows)).any():
-                return True
-        return False
+        `known_before` leaves out the labels that came at or after a time, which may be by row.
+        """
+        at = (
+            self.labels
+            if known_before is None
+            else self.labels[(self.since < known_before)[self.labels]]
+        )
+        label = np.full(len(self.rows) + 1, -1)
+        label[self.payment[at]] = at  # the last, and so the strongest, stays
+        label = label[self.payment[self.predictions]]
+        truth = np.where(label >= 0, self.rows["truth"][label], -1)
+        time = np.where(truth >= 0, self.since[label], NEVER)
+        return self.rows.where(self.predictions).replace({"truth": truth, "label_time": time})
+
+
+def last_of(values: Array) -> Array:
+    """True wherever a value differs from the one after."""
+    return run_starts(values[::-1])[::-1]
+
+
+def _numbered(h1: Array, h2: Array) -> Array:
+    """Each row's id as a small number."""
+    order = np.argsort(h1, kind="stable")  # quick on parts that are sorted already
+    starts = run_starts(h1[order])
+    if (run_starts(h2[order]) & ~starts).any():
+        order = np.lexsort((h2, h1))
+        starts = run_starts(h1[order]) | run_starts(h2[order])
+    number = np.empty(len(h1), np.int64)
+    number[order] = np.cumsum(starts) - 1
+    return number
+
+
+def _sorted(at: Array, *keys: Array) -> Array:
+    """Positions, by the first key and then by the others."""
+    at = at[np.argsort(keys[0][at], kind="stable")]
+    first = keys[0][at]
+    tied = np.flatnonzero(~(run_starts(first) & last_of(first)))
+    at[tied] = at[tied][np.lexsort([key[at[tied]] for key in keys][::-1])]
+    return at
+
+
+def _each(reduce: np.ufunc, index: Array, values: Array, size: int, initial: int) -> Array:
+    result = np.full(size, initial)
+    reduce.at(result, index, values)
+    return result

@@ -1,195 +1,292 @@
 """Adds stores and snapshot files to a store, so that each count arrives once.
 
-A source's keyed writes keep their keys. Its unkeyed ones have been summed, so they arrive as one
-write under the source's id, which a later merge replaces. Its id logs are copied and joined anew.
+Another store's sources keep their keys. Its unkeyed writes have been summed, so they arrive as one
+source under its id, which a later merge replaces. Its logs are copied and joined anew.
 """
 
-import functools
+import collections
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from streamcm.counts.cells import Cells
 from streamcm.disk import LocalBlob
 from streamcm.errors import InputError
-from streamcm.sealed import Json, Sealed
-from streamcm.store import identity
-from streamcm.store.batch import Batch
-from streamcm.store.digest import digest, fingerprint, same
-from streamcm.store.files import Counted, admit
-from streamcm.store.join import Logs
-from streamcm.store.journal import Journal
-from streamcm.store.view import JOINED, OURS, View, consistently, includes, newest, united
-from streamcm.timeline import tables
-from streamcm.timeline.settings import Settings, recoding
+from streamcm.sealed import Sealed
+from streamcm.store import identity, keyed
+from streamcm.store.backend import Backend
+from streamcm.store.digest import digest, same
+from streamcm.store.hashing import fingerprint
+from streamcm.store.head import includes, newest, stream_of, united
+from streamcm.store.merged_logs import MergedLogs
+from streamcm.store.overlap import Admission, Offer
+from streamcm.store.recovery import Rescued
+from streamcm.store.samples import Sample
+from streamcm.store.sources import FILES, KEYS, PRUNED, Cut, Origin, Source, lacking
+from streamcm.store.transaction import Transaction, transact
+from streamcm.store.view import View, consistently, existing
+from streamcm.timeline.settings import Settings
+from streamcm.timeline.tables import SECTIONS
 from streamcm.timeline.timeline import Timeline
-from streamcm.values.codebook import TextBook
-lazy from streamcm.store.store import Store
 
 
 def merge(
-    store: Store, sources: Sequence[Any], replace: bool, append: bool, skip_damaged: bool
+    backend: Backend,
+    others: Sequence[Backend | str],
+    replace: bool,
+    append: bool,
+    skip_damaged: bool,
 ) -> list[str]:
-    if not sources:
+    """`others` are stores, and paths of snapshots. Returns a line on each."""
+    if not others:
         raise InputError("there is nothing to merge")
-    merger = _Merger(store, replace, append)
-    for source in sources:
-        if not hasattr(source, "_backend"):
-            merger.add_snapshot(os.fspath(source))
-        elif skip_damaged:
-            skipped: list[str] = []
-            merger.add_store(View(source._backend, skipped))
-            merger.notes += [f"{source.url}: left out the damaged {name}" for name in skipped]
-        else:
-            source._viewed(merger.add_store)
-    return merger.commit()
+    snapshots = {path: _snapshot(path) for path in others if isinstance(path, str)}
+    stores = [other for other in others if not isinstance(other, str)]
+
+    def views() -> list[View]:
+        return [
+            existing(Rescued(b) if skip_damaged else consistently(b, lambda view: view))
+            for b in stores
+        ]
+
+    named = {path: timeline.settings for path, (timeline, _) in snapshots.items()}
+    named |= {view.backend.url: view.settings for view in views() if view.identity}
+    target = consistently(backend, lambda view: view)
+    widest = max(named.values(), key=lambda settings: len(settings.by), default=None)
+    history = target.history if target.identity or widest is None else [widest]
+    for name, settings in named.items():
+        _check_fit(history, settings, name, backend.url)
+
+    def plan(change: Transaction) -> list[str]:
+        return _Merge(change, replace, append).run(snapshots, views())
+
+    return transact(backend, plan, history[-1] if named else None)
 
 
-class _Merger:
-    def __init__(self, store: Store, replace: bool, append: bool) -> None:
-        self.store, self.replace, self.append = store, replace, append
-        self.target = consistently(store._backend, lambda view: view)
-        self.batch: Batch | None = None
-        self.journal: Journal | None = None
-        self.files: list[Counted] = []
-        self.offers: list[tuple[str, str, Json, int]] = []  # source, key, entry and part
-        self.changed: dict[str, bool] = {}
-        self.notes: list[str] = []
-        self.needs_settings = False  # logged predictions mean nothing without them
+def _check_fit(history: Sequence[Settings], settings: Settings, name: str, url: str) -> None:
+    """A store that lacks a segment fits: its rows have null there."""
+    if extra := [segment for segment in settings.by if segment not in history[-1].by]:
+        raise InputError(
+            f"{name} has the segment {extra[0]!r}, and {url} has not: by differs. "
+            f"Add it first, with streamcm alter --add-by"
+        )
+    try:
+        identity.check_fit(
+            [dataclasses.replace(each, by=settings.by) for each in history], settings, url
+        )
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
-    def _batch(self, settings: Settings, name: str) -> Batch:
-        if self.batch is None:
-            self.batch = Batch(self.target.settings if self.target.identity else settings)
-        try:
-            identity.check_fit(self.batch.settings, settings, self.store._backend.url)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-        return self.batch
 
-    def add_snapshot(self, path: str) -> None:
-        file = Sealed(LocalBlob(path))
-        if "defaults" not in file.footer:
-            raise InputError(f"{path} is not a Timeline's snapshot, and a store holds nothing else")
-        timeline = Timeline.from_snapshot(file)
-        batch, step = self._batch(timeline.settings, path), timeline.settings.step
-        batch.add_timeline(part := batch.new_part(), timeline)
-        cells = timeline.piles()[0].chunks(), timeline.piles()[1].chunks()
-        counts = digest(cells, timeline.settings, timeline.codebooks)
-        first, last = file.footer["windows"] or (0, 0)
+def _snapshot(path: str) -> tuple[Timeline, str]:
+    file = Sealed(LocalBlob(path))
+    if "defaults" not in file.footer:
+        raise InputError(f"{path} is not a Timeline's snapshot, and a store holds nothing else")
+    return Timeline.from_snapshot(file), fingerprint(file.footer["id"])
+
+
+class _Merge:
+    def __init__(self, change: Transaction, replace: bool, append: bool) -> None:
+        self.change, self.replace, self.append = change, replace, append
+        self.before = _sources(change.view) if change.view.identity else {}
+        self.admission = Admission(dict(self.before), change.settings.step, replace, append)
+        self.known = self.admission.known
+        self.homes: dict[str, View | Timeline] = {}  # where the cells of each new source are
+        self.cuts: dict[str, list[Cut]] = self.admission.cuts  # that its cells have not had yet
+
+    def run(self, snapshots: dict[str, tuple[Timeline, str]], views: Sequence[View]) -> list[str]:
+        change = self.change
+        if any(view.has_ids for view in views):
+            change.absorb_logs()
+        lines = self._take_snapshots(snapshots)
+        logs = MergedLogs(change, self.append)
+        lines += [line for view in views for line in self._take_store(view, logs)]
+        for key, source in self.known.items():
+            if source is self.before.get(key):
+                continue
+            change.put(source)
+            if key in self.before:
+                cuts = (
+                    [Cut.of(self.before[key].windows, {})] if key in self.homes else self.cuts[key]
+                )
+                change.cut(None if key == change.view.own_key else key, cuts)
+        for key, home in self.homes.items():
+            if isinstance(home, Timeline):
+                keyed.add_timeline(change, home, key, self.cuts[key])
+        for view in views:
+            keys = [key for key, home in self.homes.items() if home is view]
+            for section in SECTIONS if keys else ():
+                change.add_summed(
+                    section, self._cells(view, keys, section), {k: self.cuts[k] for k in keys}
+                )
+        return lines
+
+    def _cells(self, view: View, keys: Sequence[str], section: str) -> Iterator[Cells]:
+        owners = self.change.codebooks["owner"]
+        own, wanted = owners.add(view.own_key), [owners.add(key) for key in keys]
+        for file in view.all_counts():
+            for cells in view.reader(file, self.change.codebooks, settings=self.change.settings)(
+                section
+            ):
+                owner = np.where(cells["owner"] == 0, own, cells["owner"])
+                yield cells.replace({"owner": owner}).where(np.isin(owner, wanted))
+
+    def _take_snapshots(self, snapshots: dict[str, tuple[Timeline, str]]) -> list[str]:
         # Two shards may well have equal counts, so counts alone do not make a file a repeat.
         # Its id does, in a copy, and so do equal counts at the same path, from a shard run again.
-        where, content = os.path.realpath(path), fingerprint(file.footer["id"])
-        content = self._snapshots.get((where, counts[0]), content)
-        times = first * step, (last + 1) * step - 1
-        self.files.append(
-            Counted(path, where, content, part, timeline.n, *times, counts, timeline.models)
+        earlier = {
+            (s.origin.path, s.digests[-1][0]): s.origin.content
+            for s in self.known.values()
+            if s.origin and s.digests
+        }
+        offers, step = {}, self.change.settings.step
+        for name, (timeline, content) in snapshots.items():
+            if timeline.n:
+                path, counts, cells = os.path.realpath(name), digest(timeline), timeline.cells()
+                origin = Origin(
+                    name,
+                    path,
+                    earlier.get((path, counts[0]), content),
+                    timeline.models,
+                    is_snapshot=True,
+                )
+                sample = Sample.of_windows(
+                    cells["window"].astype(np.int64), cells["n"], step, -(2**62), 2**62
+                )
+                offers[name] = Offer(origin, sample, {"model": timeline.models}, digests=[counts])
+        self.admission.admit(list(offers.values()))
+        self.homes |= {offer.key: snapshots[name][0] for name, offer in offers.items() if offer.key}
+        return [
+            f"{name}: {offers[name].outcome if name in offers else 'has no rows; nothing changed'}"
+            for name in snapshots
+        ]
+
+    def _take_store(self, view: View, logs: MergedLogs) -> list[str]:
+        url, before, theirs = view.backend.url, dict(self.known), _sources(view)
+        lines = [f"{url}: left out the damaged {name}" for name in getattr(view, "damaged", ())]
+        if view.identity and view.own_key == self.change.view.own_key:
+            is_behind = includes(
+                before[view.own_key].streams or {}, theirs[view.own_key].streams or {}
+            )
+            if not is_behind:
+                raise InputError(
+                    f"{url} is a copy of the destination that has been written to since"
+                )
+        days = logs.days(view)
+        new_files = []
+        for key, source in theirs.items():
+            if key in self.known:
+                self._update(view, self.known[key], source)
+            elif source.origin:
+                new_files.append(source)
+            elif not key.startswith(PRUNED):
+                self._take(view, source)
+            elif (cuts := logs.known_part(view, source, days, before)) is not None:
+                self._take(view, source, cuts)
+        self._take_files(view, new_files, theirs)
+        rows = logs.take(view, days, before.get(view.own_key))
+        own = self.known.get(view.own_key)
+        if (
+            own is not None
+            and days
+            and own.days != days
+            and view.own_key != self.change.view.own_key
+        ):
+            self.known[own.key] = dataclasses.replace(own, days=days)
+        head = self.change.head
+        head.thresholds = newest([head.thresholds, view.thresholds])
+        changed = collections.Counter(
+            key in before for key, s in self.known.items() if s is not before.get(key)
+        )
+        if not changed and not rows:
+            return [
+                f"{url}: {'nothing intact is new' if lines else 'already merged'}; nothing changed",
+                *lines,
+            ]
+        return [f"{url}: merged" + f", with {rows:,} new logged rows" * bool(rows), *lines]
+
+    def _take(self, view: View, source: Source, cuts: Sequence[Cut] = ()) -> None:
+        self.known[source.key], self.homes[source.key], self.cuts[source.key] = (
+            source,
+            view,
+            [*cuts],
         )
 
-    @functools.cached_property
-    def _snapshots(self) -> dict[tuple[str, str], str]:
-        return {
-            (entry["file"]["path"], entry["digest"][0]): key.rpartition("/")[2]
-            for key, entry in self.target.entries.items()
-            if "file" in entry and entry["digest"]
-        }
+    def _take_files(self, view: View, sources: Sequence[Source], theirs: dict[str, Source]) -> None:
+        """The other store has settled how its own files overlap. Those that it lacks are the question."""
+        step, offers = self.change.settings.step, {}
+        for source in sources:
+            assert source.origin is not None
+            values = {"model": source.origin.models}
+            if sample := source.left(step, values):
+                offers[source.key] = Offer(source.origin, sample, values)
+        shared = {key: self.known.pop(key) for key in theirs if key in self.known}
+        self.admission.settle(list(offers.values()), lambda source: False)
+        self.known |= shared
+        for source in sources:
+            cuts = offers[source.key].cuts if source.key in offers else ()
+            self._take(view, source.with_cuts(cuts), cuts)
 
-    def add_store(self, view: View) -> None:
-        url = view.backend.url
-        settings = view.settings if view.identity or self.batch is None else self.batch.settings
-        if view.identity is None and self.target.identity is not None:
-            settings = self.target.settings
-        batch = self._batch(settings, url)
-        if view.head.pruned is not None and (self.target.files or self.target.logs):
-            raise InputError(
-                f"{url} has been pruned, so its predictions cannot be told from those that the "
-                "destination has: merge it into a new store"
+    def _update(self, view: View, old: Source, source: Source) -> None:
+        """A key that both sides have: the newer content counts, without what either has cut."""
+        if not self._is_newer(view.backend.url, source, old):
+            is_same_content = (
+                source.streams is not None or source.revision == old.revision or source.origin
             )
-        own = f"{OURS}store/{view.identity.id if view.identity else ''}"
-        streams = united(file.footer["streams"] for file in view.files.values())
-        entries = dict(view.entries)
-        if streams or view.head.pruned is not None:
-            entries[own] = {"digest": None, "streams": streams}
-        parts = {key: batch.new_part() for key in entries}
-        codebooks = view.settings.new_codebooks() | {"owner": TextBook([None, JOINED, *entries])}
-        table = np.array([parts.get(own, 0), 0, *parts.values()], np.int32)
+            if is_same_content and (cuts := lacking(source.cuts, old.cuts)):
+                self.known[old.key] = old.with_cuts(cuts)
+                self.cuts[old.key] += cuts
+        elif old.key == self.change.view.own_key:
+            raise InputError(
+                f"{view.backend.url} has merged a copy of the destination that was written to since"
+            )
+        elif source.streams is not None:
+            cuts = lacking(old.cuts, source.cuts)
+            self._take(view, dataclasses.replace(source.with_cuts(cuts), days=old.days), cuts)
+        else:
+            digests = [*source.digests[:-1], *old.digests[-1:], *source.digests[-1:]]
+            self._take(
+                view,
+                dataclasses.replace(
+                    source, digests=digests, revision=max(source.revision, old.revision)
+                ),
+            )
 
-        def cells(chunks: Iterator[Cells]) -> Iterator[Cells]:
-            for chunk in chunks:
-                owner = table.take(chunk["owner"])
-                known = {name: codebooks[name] for name in batch.codebooks}
-                recode = recoding(
-                    view.settings.labels, known, batch.settings.labels, batch.codebooks
-                )
-                yield recode(chunk.replace({"owner": owner}).where(owner > 0))
-
-        for file in view.files.values():
-            read = view.reader(file, codebooks, owners=True)
-            batch.add(None, cells(read(tables.DECISIONS)), cells(read(tables.SCORES)))
-        logs = Logs(view, batch.settings, batch.codebooks).all
-        self.journal = self.journal or Journal(batch.settings, batch.codebooks)
-        for run in logs:
-            self.journal.add_run(run)
-        if logs and view.identity:
-            self.needs_settings = True
-        batch.thresholds = newest([batch.thresholds, view.thresholds])
-        self.offers += [(url, key, entry, parts[key]) for key, entry in entries.items()]
-        self.changed[url] = False
-
-    def _plan(self, view: View) -> tuple[dict[int, str], dict[str, Json]]:
-        keys, entries = admit(self.files, view.entries, self.replace, self.append)
-        known, taken = dict(view.entries), {}
-        if view.identity is not None:
-            streams = united(file.footer["streams"] for file in view.files.values())
-            known[own := f"{OURS}store/{view.identity.id}"] = {"digest": None, "streams": streams}
-        for url, key, entry, part in self.offers:
-            if key not in known or self._is_newer(url, key, entry, known[key]):
-                if view.identity is not None and key == own:
-                    raise InputError(
-                        f"{url} is a copy of the destination that has been written to since"
-                    )
-                known[key] = entries[key] = entry
-                taken[key], self.changed[url] = part, True
-        return keys | {part: key for key, part in taken.items()}, entries
-
-    def _is_newer(self, url: str, key: str, entry: Json, old: Json) -> bool:
-        if "streams" in entry:
-            if includes(old["streams"], entry["streams"]):
+    def _is_newer(self, url: str, source: Source, old: Source) -> bool:
+        if source.streams is not None and old.streams is not None:
+            if includes(old.streams, source.streams):
                 return False
-            if not includes(entry["streams"], old["streams"]):
+            if not includes(source.streams, old.streams):
                 raise InputError(
                     f"{url} is a copy of a store merged here, and both were written to since"
                 )
             return True
-        if "file" in entry:  # the same rows, which may have been retired or counted afresh
-            return bool(entry["revision"] > old["revision"])
-        if same(entry["digest"], old["digest"]):
-            return False
-        if len(entry["history"]) >= len(old["history"]) and any(
-            same(old["digest"], h) for h in entry["history"]
+        if not source.digests or not old.digests:  # one of them may be incomplete, after a rescue
+            return bool(source.digests) and not source.origin
+        if source.origin or same(source.digests[-1], old.digests[-1]):
+            return source.revision > old.revision
+        if source.revision >= old.revision and any(
+            same(old.digests[-1], d) for d in source.digests
         ):
             return True
-        if any(same(entry["digest"], h) for h in old["history"]):
+        if any(same(source.digests[-1], each) for each in old.digests):
             return False
         if not self.replace:
             raise InputError(
-                f"{url} has the key {key!r} with other counts than are known under it: "
-                "pass --replace to take them in their place"
+                f"{url} has the key {source.key!r} with other counts than are known under it: "
+                "pass `replace` to take them in their place"
             )
-        entry["history"] = [*entry["history"], old["digest"]]
         return True
 
-    def commit(self) -> list[str]:
-        assert self.batch is not None
-        self._plan(self.target)  # any refusal comes before any write
-        if self.needs_settings:
-            self.store._settle(self.batch.settings)
-        self.store._commit(self.batch, self._plan)
-        logged = self.journal is not None and self.store._log_if_new(self.journal)
-        lines = [f"{file.name}: {file.outcome}" for file in self.files]
-        for url, changed in self.changed.items():
-            lines.append(
-                f"{url}: {'merged' if changed or logged else 'already merged; nothing changed'}"
-            )
-        return lines + self.notes
+
+def _sources(view: View) -> dict[str, Source]:
+    """All of them, and the store's own unkeyed writes as one more."""
+    known = view.sources(KEYS) | view.sources(FILES)
+    if view.identity:
+        streams = united([view.head.streams, *map(stream_of, view.loose_counts)])
+        known[view.own_key] = dataclasses.replace(
+            known.get(view.own_key, Source(view.own_key)), streams=streams
+        )
+    return known

@@ -1,8 +1,8 @@
-"""From a view of a store to a Timeline, with the logs that are not compacted yet joined in."""
+"""From a view of a store to a Timeline, with the loose logs joined in."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,78 +11,88 @@ from streamcm.counts.cells import Cells
 from streamcm.counts.pile import Pile
 from streamcm.counts.rows import Rows
 from streamcm.errors import StoreError
-from streamcm.store import runs
-from streamcm.store.join import Logs
+from streamcm.store import transaction
+from streamcm.store.head import File, latest
+from streamcm.store.log_file import ERASURES, WITH_PREDICTIONS
+from streamcm.store.log_rows import LABEL
+from streamcm.store.logs import Logs
 from streamcm.store.view import View
 from streamcm.timeline import tables
 from streamcm.timeline.encoder import Encoder
-from streamcm.timeline.settings import Settings
+from streamcm.timeline.tables import ALL, DECISIONS, SCORES, TOTALS, Windows
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
-from streamcm.values.codebook import TextBook, label_array
+from streamcm.values.codebook import label_array
 
 
-def totals(view: View, start: Any, end: Any) -> Timeline:
-    settings = view.settings
-    first = -(2**62) if start is None else settings.boundary(start, "start")
-    stop = 2**62 if end is None else settings.boundary(end, "end")
-    used = {threshold for _, threshold in view.thresholds.values()} - {None}
-    timeline = Timeline.of(Encoder(settings, used.pop() if len(used) == 1 else None))
-    events: list[int | None] = []
-    codebooks = timeline.codebooks | {"owner": TextBook()}
+def timeline(view: View, windows: Windows = ALL, *, only_sums: bool = False) -> Timeline:
+    """With `only_sums`, each file gives its decisions summed over time, which it keeps ready."""
+    settings, thresholds, head = view.settings, view.thresholds, copy.copy(view.head)
+    used = {threshold for _, threshold in thresholds.values()} - {None}
+    result = Timeline.of(Encoder(settings, used.pop() if len(used) == 1 else None))
+    codebooks, (decisions, scores) = result.codebooks, result.piles()
+    for model in thresholds:  # a model may have nothing in these windows, and is no typo
+        codebooks["model"].add(model or None)
 
-    def ranged(cells: Cells) -> Cells:
-        if start is None and end is None:
-            return cells
-        return cells.where((cells["window"] >= first) & (cells["window"] < stop))
+    for file in view.all_counts(windows):
+        read = view.reader(file, codebooks, windows)
+        for cells in read(TOTALS if only_sums and "/part_" in file.name else DECISIONS):
+            decisions.add(cells)
+        if only_sums or not file.has_scores:
+            continue
+        # A small file may soon be folded away, so it stays open. A full one is seldom replaced,
+        # and there may be more of those than a process can hold open.
+        is_full = file.rows >= transaction.CELLS // 2 and "/part_" in file.name
+        opener = functools.partial(view.reader, file, codebooks, windows)
+        scores.add_loader(functools.partial(_scores, opener, None if is_full else read))
 
-    def scores(read: Callable[[str], Iterator[Cells]]) -> Iterator[Cells]:
-        try:
-            yield from map(ranged, read(tables.SCORES))
-        except FileNotFoundError as error:
-            raise StoreError(
-                f"{error.filename} has been compacted since: read the store again"
-            ) from None
-
-    for file in sorted(view.files.values(), key=lambda file: file.footer["windows"] or []):
-        events.append(file.footer["latest"])
-        windows = file.footer["windows"]
-        if windows and windows[0] < stop and windows[1] >= first:
-            read = view.reader(file, codebooks, owners=False)
-            for cells in read(tables.DECISIONS):
-                timeline.piles()[0].add(ranged(cells))
-            if any(group.section == tables.SCORES for group in file.groups):
-                timeline.piles()[1].add_loader(functools.partial(scores, read))
-    events.append(view.head.heard)
-    timeline.unmatched_labels = view.head.unmatched
-    if view.new_logs:
-        logs, joined = Logs(view, settings, codebooks), Pile(spills=True)
-        for decisions, score_cells in logs.changes():
-            timeline.piles()[0].add(ranged(decisions))
-            joined.add(ranged(score_cells))
-        if joined:
-            timeline.piles()[1].add_loader(joined.chunks)
-        events.append(logs.heard)
-        timeline.unmatched_labels = logs.unmatched
-    timeline.latest_event = max((time for time in events if time is not None), default=None)
-    timeline.has_ids = bool(view.logs)
-    return timeline
+    logs, joined = Logs(view, head, settings, codebooks), Pile(spills=True)
+    for decided, scored in logs.join_loose():
+        decisions.add(tables.within(decided, windows))
+        joined.add(tables.within(scored, windows))
+    if joined and not only_sums:
+        scores.add_loader(joined.chunks)
+    result.latest_event = latest([head.latest_event, *(file.latest for file in view.all_counts())])
+    result.unmatched_labels, result.has_ids = head.unmatched, view.has_ids
+    return result
 
 
-def unmatched(
-    logs: Logs,
-    parts: Iterator[runs.Log],
-    others: list[runs.Run],
-    settings: Settings,
-    limit: int | None,
-) -> pa.Table:
-    found = [runs.Log(Rows({}), pa.array([], pa.string()))]
-    for log, known in logs.beside(parts, others):
-        rows = logs.join(known, log.rows).unmatched() - len(known)
-        found.append(log.take(rows[rows >= 0]))
-        if limit is not None and sum(len(log.rows) for log in found) >= limit:
+type _Read = Callable[[str], Iterator[Cells]]
+
+
+def _scores(opener: Callable[[], _Read], read: _Read | None) -> Iterator[Cells]:
+    try:
+        yield from (read or opener())(SCORES)
+    except FileNotFoundError as error:
+        raise StoreError(
+            f"{error.filename} has been replaced since: read the store again"
+        ) from None
+
+
+def opened_logs(view: View) -> Logs:
+    """All that has been logged, ready to be searched."""
+    logs = Logs(view, copy.copy(view.head), view.settings, view.settings.new_codebooks())
+    logs.added = list(logs.loose())
+    return logs
+
+
+def unmatched(view: View, limit: int | None) -> pa.Table:
+    logs, seen, parts = opened_logs(view), set[str](), []
+    files: list[File] = [f for f in logs.files if f.kind not in (*WITH_PREDICTIONS, ERASURES)]
+    for rows in (part for some in (logs.added, logs.scan(f.name for f in files)) for part in some):
+        lonely = unmatched_among(logs, rows.where(rows["pred"] == LABEL))
+        parts.append(lonely.where(np.array([id not in seen for id in lonely["id"].tolist()], bool)))
+        seen.update(lonely["id"].tolist())
+        if limit is not None and len(seen) >= limit:
             break
-    labels, ids = runs.Log.concat(found)
-    truth = label_array(settings.labels).take(labels["truth"])
-    time = pa.array(labels["time"].astype(np.int64), times.TIMESTAMP)
-    return pa.table({"id": ids, "y_true": truth, "time": time})[:limit]
+    labels = Rows.concat([Rows({"id": pa.array([], pa.string())}), *parts])
+    truth = label_array(view.settings.labels).take(labels["truth"])
+    time = pa.array(labels["time"], times.TIMESTAMP)
+    return pa.table({"id": labels["id"], "y_true": truth, "time": time})[:limit]
+
+
+def unmatched_among(logs: Logs, labels: Rows) -> Rows:
+    """For each id of some sorted, logged labels that has no prediction, its latest label."""
+    join = logs.join(logs.history(labels))
+    lonely = join.rows.where(join.unmatched())
+    return lonely.replace({"id": labels["id"].take(np.searchsorted(labels["h1"], lonely["h1"]))})

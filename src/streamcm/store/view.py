@@ -1,207 +1,225 @@
-"""What a store holds at one moment: which of its files count, and which of their keys."""
+"""What a store holds at one moment: its head, and the loose files that writers have added since."""
 
-import dataclasses
-import itertools
+import contextlib
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from streamcm import sealed
 from streamcm.counts.cells import Cells
-from streamcm.errors import StoreError
+from streamcm.errors import InputError, StoreError
 from streamcm.sealed import DamagedError, Json, Sealed
-from streamcm.store import identity
-from streamcm.store.backend import Backend
+from streamcm.store import format1, identity, sources
+from streamcm.store.backend import Backend, Folder
+from streamcm.store.head import (
+    COUNTS,
+    HEADS,
+    IDS,
+    SOURCES,
+    File,
+    Head,
+    generation_of,
+    includes,
+    latest,
+    newest,
+    stream_of,
+)
+from streamcm.store.identity import Identity
+from streamcm.store.sources import FILES, KEYS, STREAMS, Source
 from streamcm.timeline import tables
 from streamcm.timeline.settings import Codebooks, Settings
+from streamcm.timeline.tables import ALL, Windows
+from streamcm.values.codebook import TextBook
 
-type Streams = dict[str, list[list[int]]]  # the [first, last] numbers of each writer
-
-COUNTS, COMPACTED, IDS, LEASES = "counts", "compacted", "ids", "leases"
-OURS = "streamcm/"  # the start of keys that users did not choose
-JOINED = f"{OURS}joined"  # owns the cells that come from the id logs
-
-_NAME = re.compile(r"(counts|compacted|ids)/[0-9a-z-]+\.parquet")
+_NAME = re.compile(rf"({COUNTS}|{HEADS}|{IDS}|{SOURCES})/[0-9a-z_-]+\.parquet")
+LOOSE_COUNTS, LOOSE_LOG, _OLD_KEYS = f"{COUNTS}/s-", f"{IDS}/new-", f"{COUNTS}/k-"
 
 
 def files_in(backend: Backend, folder: str) -> list[str]:
     return [name for name in backend.list(folder) if _NAME.fullmatch(name)]
 
 
-def generation_of(name: str) -> int:
-    """Of a compacted file, of a joined log, or of a lease."""
-    return int(re.findall(r"\d{10}", name)[0])
-
-
-def is_new_log(name: str) -> bool:
-    return name.startswith(f"{IDS}/new-")
-
-
-@dataclasses.dataclass
-class Head:
-    """The newest compacted file's account of all that was compacted."""
-
-    keeps: list[str] = dataclasses.field(default_factory=list)  # the other counts files
-    runs: list[str] = dataclasses.field(default_factory=list)  # the joined id logs
-    absorbed: list[str] = dataclasses.field(default_factory=list)  # new logs now inside runs
-    unmatched: int = 0
-    heard: int | None = None
-    pruned: int | None = None  # the ids of predictions before this time are gone
-
-
 class View:
-    """With `skipped`, damaged files are listed there and left out."""
+    """Making one opens only the head and the settings."""
 
-    def __init__(self, backend: Backend, skipped: list[str] | None = None) -> None:
-        self.backend, self._skipped = backend, skipped
-        # Files are deleted only after a compacted file has taken them over. So whatever these
-        # listings miss by deletion is in a head that the last one shows.
-        written, self.logs = files_in(backend, COUNTS), files_in(backend, IDS)
-        compacted = files_in(backend, COMPACTED)
-        self.files: dict[str, Sealed] = {}
-        self.generation, self.head = 0, Head()
-        for name in reversed(compacted):
-            if file := self.open(name):
-                self.generation, self.head = generation_of(name), Head(**file.footer["head"])
-                kept = {kept: self.open(kept) for kept in self.head.keeps}
-                self.files = {kept: f for kept, f in kept.items() if f} | {name: file}
-                break
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        # A loose file is deleted only after a head has taken it over. So whatever these listings
+        # miss by deletion is in a head that the last one shows.
+        self.listed = [*files_in(backend, COUNTS), *files_in(backend, IDS)]
+        self.heads = files_in(backend, HEADS)
+        self.generation = max(map(generation_of, self.heads), default=0)
+        self.old_files: dict[str, Sealed] = {}
+        self.head = self._read_head()
+        taken = {*self.head.absorbed, *(file.name for file in self.head.files)}
+        loose = [name for name in self.listed if name not in taken]
+        self.loose_logs = [name for name in loose if name.startswith(LOOSE_LOG)]
+        self.loose_counts = [
+            name for name in loose
+            if name.startswith(LOOSE_COUNTS) and not includes(self.head.streams, stream_of(name))
+        ]  # fmt: skip
+        self.old_files |= self.open_all([name for name in loose if name.startswith(_OLD_KEYS)])
+        self.identity = self._read_identity()
+        self.old_keys: dict[str, tuple[Json, Sealed]] = {}  # from format 1, and in no head yet
+        if self.old_files:
+            known = self.sources(FILES) | self.sources(KEYS)
+            self.old_keys = format1.keys(self.head, self.old_files, known)
 
-        self.entries: dict[str, Json] = {}
-        self._homes: dict[str, Sealed] = {}
-        for file in self.files.values():
-            self._enter(file)
-        opened = {name: self.open(name) for name in written if name not in self.files}
-        loose = {name: file for name, file in opened.items() if file and not self._covers(file)}
-        for file in loose.values():
-            self._enter(file)
-        self.files |= loose
+    def _read_head(self) -> Head:
+        names = [name for name in self.heads if "_copy" not in name]
+        if self.heads and (not names or generation_of(names[-1]) < self.generation):
+            raise FileNotFoundError(2, "No such file", self.heads[-1].replace("_copy", ""))
+        return self.head_in(names[-1]) if names else Head()
 
-        taken = {*self.head.runs, *self.head.absorbed}
-        self.new_logs = [name for name in self.logs if is_new_log(name) and name not in taken]
-        self.loose = [*loose, *self.new_logs]
-        live = {*self.files, *self.head.runs, *self.new_logs}
-        self.dead = [
-            name
-            for name in (*written, *compacted, *self.logs)
-            if name not in live
-            # A run of the next generation belongs to a compaction that is still at work.
-            and not (name.startswith(f"{IDS}/run-") and generation_of(name) > self.generation)
-        ]
-        self.identity = self._identity()
+    def head_in(self, name: str) -> Head:
+        file = self.open(name)
+        if file.footer["format"] > 1:
+            return Head.read(file)
+        old = file.footer["head"]
+        self.old_files = self.open_all([*old["keeps"], name])
+        return format1.head(self.old_files, self.open_all(old["runs"]), old)
 
-    def _identity(self) -> identity.Identity | None:
-        try:
-            found = identity.read(self.backend)
-            if found is None and self.files:
-                raise DamagedError(f"{self.backend.url}/{identity.NAME} is missing")
-        except DamagedError:
-            if self._skipped is None or not self.files:
-                raise
-            self._skipped.append(identity.NAME)
-            footers = [file.footer["settings"] for file in self.files.values()]
-            return identity.Identity(self.backend.url, Settings.of(**footers[0]))
-        return found
+    def _read_identity(self) -> Identity | None:
+        stored = identity.read(self.backend)
+        if stored is None and (self.loose_counts or self.old_files or self.counts):
+            raise DamagedError(f"{self.backend.url}/{identity.NAME} is missing")
+        return stored
+
+    def open(self, name: str) -> Sealed:
+        if not _NAME.fullmatch(name):
+            raise DamagedError(f"{self.backend.url} names a file outside itself, {name!r}")
+        return Sealed(self.backend.open(name))
+
+    def open_all(self, names: list[str]) -> dict[str, Sealed]:
+        return {name: self.open(name) for name in names}
+
+    @property
+    def exists(self) -> bool:
+        return self.identity is not None or self.has_ids
+
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.loose_logs or self.head.in_folder(IDS) or self.head.pruned is not None)
+
+    @property
+    def counts(self) -> list[File]:
+        return [file for file in self.head.files if file.kind == COUNTS]
+
+    @functools.cached_property
+    def history(self) -> list[Settings]:
+        """The settings that the store has had. Labels alone fix only the classes."""
+        if self.identity is not None:
+            return [self.identity.settings, *(Settings.of(**each) for each in self.head.altered)]
+        logs = [*self.loose_logs, *(file.name for file in self.head.in_folder(IDS))]
+        return [Settings.of(labels=self.open(logs[0]).footer["labels"] if logs else None)]
 
     @property
     def settings(self) -> Settings:
-        return Settings.of() if self.identity is None else self.identity.settings
+        return self.history[-1]
 
-    def open(self, name: str) -> Sealed | None:
-        try:
-            if not _NAME.fullmatch(name):
-                raise DamagedError(f"{self.backend.url} names a file outside itself, {name!r}")
-            file = Sealed(self.backend.open(name))
-            if self._skipped is not None:
-                for index in range(len(file.groups)):
-                    file.group(index, [])
-        except DamagedError, FileNotFoundError:
-            if self._skipped is None:
-                raise
-            self._skipped.append(name)
-            return None
-        return file
+    def check_fit(self, settings: Settings, has_predictions: bool = True) -> None:
+        if self.identity is not None and has_predictions:
+            identity.check_fit(self.history, settings, self.backend.url)
+        elif self.exists:
+            identity.check_labels(self.settings, settings, self.backend.url)
 
-    def _enter(self, file: Sealed) -> None:
-        for key, entry in file.footer["entries"].items():
-            if entry["version"] > self.version(key):
-                self.entries[key], self._homes[key] = entry, file
+    def fitting(self, given: Json) -> Settings:
+        """The settings of a writer that gives some. It may still lack a segment that was added."""
+        for stored in reversed(self.history):
+            with contextlib.suppress(InputError):
+                identity.check_fit([stored], Settings.of(**stored.to_json() | given), "")
+                return stored if "by" in given else self.settings
+        self.check_fit(Settings.of(**self.settings.to_json() | given))
+        return self.settings
 
-    def version(self, key: str) -> int:
-        return int(self.entries[key]["version"]) if key in self.entries else 0
+    @property
+    def latest_event(self) -> int | None:
+        """The time of the newest prediction or label, or the start of its window."""
+        logs = (file.footer["latest"] for file in self.open_all(self.loose_logs).values())
+        return latest([self.head.latest_event, *logs, *(file.latest for file in self.all_counts())])
 
-    def _covers(self, file: Sealed) -> bool:
-        """Whether the files so far hold all that this one does."""
-        entries, streams = file.footer["entries"], file.footer["streams"]
-        return all(entry["version"] <= self.version(key) for key, entry in entries.items()) and (
-            not streams or any(includes(f.footer["streams"], streams) for f in self.files.values())
-        )
-
-    def entries_of(self, file: Sealed) -> dict[str, Json]:
-        """The keys whose latest version is in this file."""
-        return {key: e for key, e in file.footer["entries"].items() if self._homes[key] is file}
+    @functools.cached_property
+    def loose(self) -> dict[str, Sealed]:
+        """The loose files of counts, opened."""
+        return self.open_all(self.loose_counts)
 
     @property
     def thresholds(self) -> Json:
-        return newest(file.footer["thresholds"] for file in self.files.values())
+        return newest(
+            [self.head.thresholds, *(f.footer["thresholds"] for f in self.loose.values())]
+        )
+
+    @property
+    def own_key(self) -> str:
+        """The source that this store's unkeyed writes are in other stores."""
+        return STREAMS + (self.identity.id if self.identity else "")
+
+    @functools.cached_property
+    def old_sources(self) -> dict[str, Source]:
+        return format1.sources(self.old_keys, self.settings)
+
+    def sources(
+        self, kind: str, windows: Windows = ALL, key: str | None = None
+    ) -> dict[str, Source]:
+        """Those of one kind that touch some windows, or the one that has a key."""
+        near = [
+            f
+            for f in self.head.in_folder(SOURCES)
+            if f.kind == kind and sealed.overlaps(f.span, windows)
+        ]
+        stored = sources.from_table(
+            sources.read([self.open(file.name) for file in near], windows, key)
+        )
+        old = self.old_sources if self.old_keys else {}
+        return stored | {k: s for k, s in old.items() if s.kind == kind and key in (None, k)}
 
     def reader(
-        self, file: Sealed, codebooks: Codebooks, owners: bool
+        self,
+        file: File,
+        codebooks: Codebooks,
+        windows: Windows = ALL,
+        settings: Settings | None = None,
     ) -> Callable[[str], Iterator[Cells]]:
-        """What reads the cells of a section that still count. `codebooks` has one for `owner`."""
-        replaced = [key for key in file.footer["entries"] if self._homes[key] is not file]
-        codes = [codebooks["owner"].add(key) for key in replaced]
-        needed = {
-            key: book for key, book in codebooks.items() if key != "owner" or owners or replaced
-        }
-        read = tables.reader(file, self.settings, needed)
+        """What reads a section's cells, with their `owner` if there is a codebook for that."""
+        settings = settings or self.settings
+        opened = self.loose[file.name] if file.name in self.loose_counts else self.open(file.name)
+        if not file.without:
+            return tables.reader(opened, settings, codebooks, windows)
+        owners = codebooks.get("owner", TextBook())
+        replaced = [owners.add(key) for key in file.without]
+        read = tables.reader(opened, settings, codebooks | {"owner": owners}, windows)
+        unwanted = {} if "owner" in codebooks else {"owner": None}
+        return lambda section: (
+            cells.where(~np.isin(cells["owner"], replaced)).replace(unwanted)
+            for cells in read(section)
+        )
 
-        def live(section: str) -> Iterator[Cells]:
-            for cells in read(section):
-                if replaced:
-                    cells = cells.where(~np.isin(cells["owner"], codes))
-                yield cells if owners else cells.replace({"owner": None})
-
-        return live
+    def all_counts(self, windows: Windows = ALL) -> list[File]:
+        """The files of counts that touch some windows, committed or loose, in time order."""
+        files = [*self.counts, *(format1.counts_file(*item) for item in self.loose.items())]
+        near = [file for file in files if file.span and sealed.overlaps(file.span, windows)]
+        return sorted(near, key=lambda file: list(file.span or ()))
 
 
 def consistently[T](backend: Backend, read: Callable[[View], T]) -> T:
-    """`read` of one view. It starts again if a compaction deletes a file under it."""
+    """`read` of one view. It starts again if a file is deleted under it."""
     lost: list[str] = []
     while True:
         try:
             return read(View(backend))
         except FileNotFoundError as error:
             if lost.count(error.filename) == 2:
-                raise StoreError(f"{error.filename} is missing from the store") from None
+                raise DamagedError(f"{error.filename} is missing from the store") from None
             lost.append(error.filename)
 
 
-def newest(many: Iterable[Json]) -> Json:
-    """The prevailing [recency, threshold] of each model. The unnamed model is ""."""
-    used = itertools.chain.from_iterable(thresholds.items() for thresholds in many)
-    return dict(sorted(used, key=lambda item: item[1][0]))
-
-
-def includes(streams: Streams, others: Streams) -> bool:
-    return all(
-        any(low <= first and last <= high for low, high in streams.get(writer, ()))
-        for writer, spans in others.items()
-        for first, last in spans
-    )
-
-
-def united(many: Iterable[Streams]) -> Streams:
-    total: Streams = {}
-    for writer, spans in itertools.chain.from_iterable(streams.items() for streams in many):
-        if writer not in total:
-            total[writer] = spans
-            continue
-        joined: list[list[int]] = []
-        for first, last in sorted(total[writer] + spans):
-            if joined and first <= joined[-1][1] + 1:
-                joined[-1][1] = max(joined[-1][1], last)
-            else:
-                joined.append([first, last])
-        total[writer] = joined
-    return total
+def existing(view: View) -> View:
+    """An empty folder passes for a store that nothing has been written to yet."""
+    backend = view.backend
+    if not view.exists and not (
+        isinstance(backend, Folder) and backend.root.is_dir() and not backend.list("")
+    ):
+        raise StoreError(f"there is no streamcm store at {view.backend.url}")
+    return view

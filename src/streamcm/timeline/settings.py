@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -170,12 +170,16 @@ def label_table(old: tuple[Label, ...], new: tuple[Label, ...]) -> Array | None:
     return np.array([*(codes.get(label, SILENT) for label in old), HIDDEN, SILENT], np.int16)
 
 
+class Recode(Protocol):
+    def __call__[T: Table](self, table: T, /) -> T: ...
+
+
 def recoding(
     old_labels: tuple[Label, ...],
     old: Mapping[str, TextBook],
     labels: tuple[Label, ...],
     codebooks: Codebooks,
-) -> Callable[[Any], Any]:
+) -> Recode:
     """What moves rows or cells from the old codes to those of `codebooks`, which gain any new value."""
     tables = {}
     if (table := label_table(old_labels, labels)) is not None:

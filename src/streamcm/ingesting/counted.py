@@ -1,0 +1,102 @@
+"""Files without ids: their rows are summed into cells, and each file is a source of its own."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Pile
+from streamcm.counts.rows import decisions_and_scores
+from streamcm.ingesting.offers import Offers, Summary
+from streamcm.ingesting.taken import Taken
+from streamcm.readers import Source
+from streamcm.store.overlap import Span
+from streamcm.store.samples import Sample
+from streamcm.store.transaction import Transaction
+from streamcm.timeline.settings import recoding
+from streamcm.timeline.tables import DECISIONS, SCORES
+
+type _Batch = tuple[list[tuple[Cells, Cells]], Summary] | None
+
+
+class Counted:
+    """Making one reads the files. Until the commit, a cell's `owner` is the number of its pass."""
+
+    def __init__(self, offers: Offers) -> None:
+        self._offers, self._piles = offers, (Pile(spills=True), Pile(spills=True))
+        self._passes: dict[tuple[Source, str], tuple[int, Sample | None]] = {}
+        for source, batches in offers.given.scan(self._count):
+            offers.add(
+                source, self._gather(source, (), batches), functools.partial(self._recount, source)
+            )
+
+    def _count(self, batch: dict[str, Any], excluded: Sequence[Span] = ()) -> _Batch:
+        rows = self._offers.without(self._offers.rows(batch), excluded)
+        if not len(rows):
+            return None
+        counts = list(map(decisions_and_scores, rows.cells(self._offers.encoder.settings.step)))
+        return counts, self._offers.summary(rows, counts[0][0])
+
+    def _gather(
+        self, source: Source, excluded: Sequence[Span], batches: Iterable[_Batch]
+    ) -> list[Summary]:
+        number, summaries = len(self._passes), []
+        for counts, summary in filter(None, batches):
+            summaries.append(summary)
+            for pair in counts:
+                for pile, cells in zip(self._piles, pair, strict=True):
+                    pile.add(
+                        cells.replace({"owner": np.broadcast_to(np.int32(number), len(cells))})
+                    )
+        needs_sample = excluded and summaries
+        self._passes[source, repr([*excluded])] = (
+            number,
+            Sample.united([s.sample for s in summaries]) if needs_sample else None,
+        )
+        return summaries
+
+    def _recount(self, source: Source, excluded: Sequence[Span]) -> Sample | None:
+        if (source, repr([*excluded])) not in self._passes:
+            batches = self._offers.given.again(
+                source, functools.partial(self._count, excluded=excluded)
+            )
+            self._gather(source, excluded, batches)
+        return self._passes[source, repr([*excluded])][1]
+
+    def plan(self, change: Transaction) -> Taken:
+        offers, admission = self._offers.admitted(change)
+        owners = np.zeros(len(self._passes), np.int32)
+        taken = {source: offer for source, offer in offers.items() if offer.key}
+        for source, offer in taken.items():
+            owners[self._passes[source, repr([*offer.excluded])][0]] = change.codebooks[
+                "owner"
+            ].add(offer.key)
+        own = self._offers
+        recode = recoding(
+            own.encoder.settings.labels, own.codebooks, change.settings.labels, change.codebooks
+        )
+
+        def owned(cells: Cells) -> Cells:
+            owner = owners.take(cells["owner"])
+            return recode(cells.replace({"owner": owner}).where(owner > 0))
+
+        cuts = {offer.key: admission.cuts[offer.key or ""] for offer in taken.values()}
+        if taken:
+            change.add_summed(DECISIONS, map(owned, self._piles[0].sums()), cuts)
+            change.add_summed(SCORES, map(owned, self._piles[1].chunks()), cuts)
+        own.remember(change, taken.values())
+        rows = sum(offer.rows for offer in offers.values())
+        changed = min(sum(offer.replaced for offer in offers.values()), rows)
+        lines = [
+            f"{s.name}: {offers[s].outcome if s in offers else 'has no rows; nothing changed'}"
+            for s in own.given.sources
+        ]
+        return Taken(
+            rows - changed,
+            sum(offer.sample.rows for offer in offers.values()) - rows,
+            changed,
+            0,
+            lines,
+        )

@@ -1,0 +1,207 @@
+"""Files with ids: their predictions and labels go into the logs, but for those that are there."""
+
+import collections
+import itertools
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from streamcm import threads
+from streamcm.counts.rows import Rows
+from streamcm.errors import InputError
+from streamcm.ingesting.input import Input
+from streamcm.ingesting.offers import Offers, Summary
+from streamcm.ingesting.taken import Taken
+from streamcm.readers import Source
+from streamcm.store import log_rows, logs, news, sources
+from streamcm.store.log_rows import constant, in_order
+from streamcm.store.overlap import Offer
+from streamcm.store.samples import share_rows
+from streamcm.store.transaction import Transaction
+from streamcm.timeline.encoder import Encoder
+from streamcm.timeline.settings import recoding
+from streamcm.values import times
+from streamcm.values.columns import cut
+from streamcm.values.ids import as_ids
+
+
+def spill_file() -> IO[bytes]:
+    """Where checked rows wait for the commit: in memory, or on disk if they are many."""
+    return tempfile.SpooledTemporaryFile(64 << 20)
+
+
+def _kept(file: IO[bytes], rows: Rows) -> int:
+    place = file.seek(0, 2)
+    pickle.dump(rows, file, 5)
+    return place
+
+
+def _fetched(file: IO[bytes], places: Iterable[int]) -> Iterator[Rows]:
+    for place in places:
+        file.seek(place)
+        yield pickle.load(file)
+
+
+def _sorted(parts: Iterable[Rows]) -> Iterator[Rows]:
+    """As many rows at a time as make one log."""
+    return threads.in_order(in_order, Rows.regrouped(parts, logs.ROWS * 7 // 8))
+
+
+class Predictions:
+    """Making one reads the files."""
+
+    def __init__(self, offers: Offers, known_at: int | None, spill: IO[bytes]) -> None:
+        self._offers, self._known_at, self._spill = offers, known_at, spill
+        self._places: dict[Source, list[int]] = collections.defaultdict(list)
+        for source, batches in offers.given.scan(self._code):
+            summaries = []
+            for rows, summary in batches:
+                self._places[source].append(_kept(spill, rows))
+                summaries.append(summary)
+            offers.add(source, summaries, None)
+
+    def _code(self, batch: dict[str, Any]) -> tuple[Rows, Summary]:
+        rows = self._offers.rows(batch)
+        return log_rows.with_ids(rows, as_ids(batch["id"])), self._offers.summary(rows)
+
+    def plan(self, change: Transaction) -> Taken:
+        own, tally = self._offers, collections.Counter[str]()
+        offers, admission = own.admitted(change)
+        first, pruned = (
+            min((o.sample.first for o in offers.values()), default=2**62),
+            change.head.pruned,
+        )
+        if pruned is not None and first < pruned and not own.mode.append:
+            raise InputError(
+                f"there are predictions from {times.iso(first)}, but the ids before "
+                f"{times.iso(pruned)} are pruned, so duplicates among them could not be told: "
+                "leave those rows out, or pass `append` if the store has never had them"
+            )
+        change.absorb_logs()
+        earlier = [
+            s for s in admission.known.values() if s.origin and s.origin.known_at is not None
+        ]
+        for wave in sorted({offer.wave for offer in offers.values()}):
+            files = {source: offer for source, offer in offers.items() if offer.wave == wave}
+            # The parts of one export are all as recent as the newest of them.
+            known_at = self._known_at or min(
+                max(o.sample.last for o in files.values()), times.now()
+            )
+            began = times.now() if own.mode.replace else None
+            parts = (
+                rows
+                for item in files.items()
+                for rows in self._rows(change, *item, known_at, earlier)
+            )
+            for rows in _sorted(parts):
+                known = change.logs.history(rows)
+                change.log(news.predictions(change.logs, rows, known, began, tally), known)
+            for offer in files.values():
+                if offer.key and "y_true" in own.given.names:
+                    stored = admission.known[offer.key]
+                    change.put(stored.with_origin(offer.origin._replace(known_at=known_at)))
+        own.remember(change, offers.values() if tally["new"] or tally["changed"] else ())
+        return self._taken(tally, list(offers.values()), change.head.unmatched)
+
+    def _rows(
+        self,
+        change: Transaction,
+        source: Source,
+        offer: Offer,
+        known_at: int,
+        earlier: Sequence[sources.Source],
+    ) -> Iterator[Rows]:
+        own = self._offers
+        recode = recoding(
+            own.encoder.settings.labels, own.codebooks, change.settings.labels, change.codebooks
+        )
+        later = [
+            s.sample for s in earlier
+            if s.origin and s.sample and (s.origin.known_at or 0) > known_at and share_rows(s.sample, offer.sample)
+        ]  # fmt: skip
+        for rows in _fetched(self._spill, self._places[source]):
+            rows = recode(own.without(rows, offer.excluded))
+            if "y_true" in own.given.names:
+                stale = np.full(len(rows), offer.key is None and self._known_at is None)
+                for sample in later:
+                    stale |= (rows["time"] >= sample.first) & (rows["time"] <= sample.last)
+                rows = rows.replace({"known": constant(known_at, len(rows)), "stale": stale})
+            yield rows
+
+    def _taken(self, tally: news.Tally, offers: Sequence[Offer], unmatched: int) -> Taken:
+        left_out = sum(offer.sample.rows for offer in offers) - sum(
+            tally[k] for k in ("new", "known", "changed")
+        )
+        tally["known"] += left_out
+        lines = [_tallied(tally, "rows")]
+        if replaced := sum(offer.replaced for offer in offers):
+            lines.append(f"They take the place of {replaced:,} rows that were counted without ids.")
+        if left_out:
+            lines.append(
+                f"{left_out:,} rows stay without ids, as the files have only a part of their window."
+            )
+        if tally["differing"]:
+            way_out = "" if self._offers.mode.replace else ": `replace` corrects that"
+            lines.append(
+                f"{tally['differing']:,} known rows differ from what is logged, which stays{way_out}."
+            )
+        if tally["outdated"]:
+            lines.append(
+                f"{tally['outdated']:,} labels differ from those of a later export, which stay: "
+                "if this one is the latest, say when it was made, with `known_at`."
+            )
+        if unmatched:
+            lines.append(f"unmatched: {unmatched:,} labelled ids have no prediction so far")
+        return Taken(tally["new"], tally["known"], tally["changed"], 0, lines)
+
+
+class Labels:
+    """Making one reads the files. Labels with no time of their own are dated `known_at`."""
+
+    def __init__(self, given: Input, encoder: Encoder, known_at: int, spill: IO[bytes]) -> None:
+        self._encoder, self._known_at, self._spill = encoder, known_at, spill
+        self._places = [
+            _kept(spill, rows) for _, batches in given.scan(self._code) for rows in batches
+        ]
+
+    def _code(self, batch: dict[str, Any]) -> Rows:
+        ids, size = as_ids(batch["id"]), len(batch["id"])
+        truth = self._encoder.labels.encode(cut(batch["y_true"], 0, size), "y_true")
+        if "time" not in batch:
+            return log_rows.labels(ids, truth, constant(self._known_at, size), is_own_time=False)
+        return log_rows.labels(ids, truth, times.instants(cut(batch["time"], 0, size), "time"))
+
+    def plan(self, change: Transaction) -> Taken:
+        change.view.check_fit(self._encoder.settings, has_predictions=False)
+        if not change.view.exists:
+            change.use(self._encoder.settings)
+        change.absorb_logs()
+        tally, examples = collections.Counter[str](), list[str]()
+        recode = recoding(self._encoder.settings.labels, {}, change.settings.labels, {})
+        for rows in _sorted(_fetched(self._spill, self._places)):
+            rows = rows.replace({"truth": recode(Rows({"truth": rows["truth"]}))["truth"]})
+            known = change.logs.history(rows)
+            added, unmatched = news.labels(change.logs, rows, known, tally)
+            change.log(added, known)
+            examples += unmatched["id"][:3].tolist()
+        shown = ", ".join(map(repr, itertools.islice(dict.fromkeys(examples), 3)))
+        lonely = (
+            f"unmatched: {tally['unmatched']:,}"
+            + f" have no prediction so far, such as {shown}" * bool(examples)
+        )
+        return Taken(
+            tally["new"],
+            tally["known"],
+            tally["changed"],
+            tally["unmatched"],
+            [_tallied(tally, "labels"), lonely],
+        )
+
+
+def _tallied(tally: news.Tally, what: str) -> str:
+    new, known, changed = tally["new"], tally["known"], tally["changed"]
+    line = f"{new + known + changed:,} {what}: {new:,} new, {known:,} known, {changed:,} changed"
+    return line if new or changed else f"{line}; nothing changed"

@@ -1,0 +1,176 @@
+"""What a store has to know of a file's rows, to tell whether it holds them already."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcm.counts.rows import Rows
+from streamcm.ingesting.input import Input
+from streamcm.readers import Source
+from streamcm.store import format1
+from streamcm.store.hashing import fingerprint
+from streamcm.store.head import newest
+from streamcm.store.overlap import Admission, Offer, Span
+from streamcm.store.samples import Hasher, Sample
+from streamcm.store.sources import FILES, Origin
+from streamcm.store.transaction import Transaction
+from streamcm.timeline.encoder import Encoder
+from streamcm.values import times
+from streamcm.values.columns import Array
+
+
+class Mode(NamedTuple):
+    """What the user said of earlier files."""
+
+    source: str | None = None
+    replace: bool = False
+    append: bool = False
+
+
+class Summary(NamedTuple):
+    """Of a batch."""
+
+    sample: Sample
+    labels: int
+    codes: dict[str, Array]  # the models and segment values that occur
+
+
+class Offers:
+    """The files of one command. Their rows are in the codes of `codebooks`."""
+
+    def __init__(self, given: Input, encoder: Encoder, mode: Mode) -> None:
+        self.given, self.encoder, self.mode = given, encoder, mode
+        self.codebooks = encoder.settings.new_codebooks()
+        self._has_decisions = "y_pred" in given.names
+        self._hasher = Hasher(encoder.settings, self.codebooks, self._has_decisions)
+        self._makers: dict[Source, Callable[[], Offer]] = {}
+
+    def rows(self, batch: dict[str, Any]) -> Rows:
+        size, encode = self.encoder.batch(
+            self.codebooks, **{k: v for k, v in batch.items() if k != "id"}
+        )
+        return encode(0, size)
+
+    def summary(self, rows: Rows, *coded: Any) -> Summary:
+        """`coded` are tables with fewer lines than the rows, and the same models and segments."""
+        hashed = self._hasher(rows)
+        codes = {
+            key: np.unique(np.concatenate([_used(t[key]) for t in coded or [rows]]))
+            for key in self.codebooks
+        }
+        return Summary(hashed.sample, hashed.labels, codes)
+
+    def without(self, rows: Rows, excluded: Sequence[Span]) -> Rows:
+        for first, last, models in excluded:
+            codes = [self.codebooks["model"].add(model) for model in models]
+            rows = rows.where(
+                ~((rows["time"] >= first) & (rows["time"] <= last) & np.isin(rows["model"], codes))
+            )
+        return rows
+
+    def add(
+        self,
+        source: Source,
+        summaries: Sequence[Summary],
+        recount: Callable[[Sequence[Span]], Sample | None] | None,
+    ) -> None:
+        if not summaries:
+            return
+        sample = Sample.united([each.sample for each in summaries])
+        values = {
+            key: [
+                book.values[code]
+                for code in np.unique(np.concatenate([s.codes[key] for s in summaries]))
+            ]
+            for key, book in self.codebooks.items()
+        }
+        # The same rows are the same content in any order and format, and at any threshold.
+        # But a few rows with round times could be another shard's too: then the bytes decide.
+        sums = (
+            sample.rows,
+            int(sample.slots["sum"].sum()),
+            sum(each.labels for each in summaries) % 2**64,
+        )
+        content = fingerprint(
+            *sums, None if sample.is_telling else source.checksum() or self.mode.source
+        )
+        threshold = None if self._has_decisions else self.encoder.threshold
+        origin = Origin(
+            source.name,
+            source.origin,
+            content,
+            values["model"],
+            self.mode.source,
+            threshold,
+            "id" in self.given.names,
+        )
+        holds = functools.partial(self._holds, source)
+        self._makers[source] = lambda: Offer(
+            origin, sample, values, holds, recount=recount or (lambda _: sample)
+        )
+
+    def _holds(self, source: Source, hashes: Sequence[int]) -> set[int]:
+        wanted = np.array(hashes, np.uint64)
+
+        def held(batch: dict[str, Any]) -> list[int]:
+            return list(wanted[np.isin(wanted, self._hasher(self.rows(batch)).hashes)].tolist())
+
+        return {each for some in self.given.again(source, held) for each in some}
+
+    def admitted(self, change: Transaction) -> tuple[dict[Source, Offer], Admission]:
+        """Settle what becomes of each file, and make way for those that are taken."""
+        offers, step = (
+            {source: make() for source, make in self._makers.items()},
+            change.settings.step,
+        )
+        ends = [
+            end // step
+            for offer in offers.values()
+            for end in (offer.sample.first, offer.sample.last)
+        ]
+        before = change.view.sources(FILES, (min(ends, default=0), max(ends, default=0) + 1))
+        old = {
+            s.origin.content: s
+            for s in before.values()
+            if s.origin and s.sample and not s.sample.columns
+        }
+        spans = {(s.sample.first, s.sample.last) for s in old.values() if s.sample}
+        for source, offer in offers.items():
+            if (offer.sample.first, offer.sample.last) in spans and (
+                content := self._released(source, offer)
+            ) in old:
+                offer.origin = offer.origin._replace(content=content)
+        admission = Admission(dict(before), step, self.mode.replace, self.mode.append)
+        admission.admit(list(offers.values()))
+        for key, stored in admission.known.items():
+            if key not in before or admission.cuts[key]:
+                change.put(stored)
+            if key in before:
+                change.cut(key, admission.cuts[key])
+        return offers, admission
+
+    def _released(self, source: Source, offer: Offer) -> str:
+        """The content that format 1 knew a file by."""
+
+        def hashes(batch: dict[str, Any]) -> int:
+            return format1.row_hashes(
+                self.rows(batch), self.encoder.settings, self.codebooks, self._has_decisions
+            )
+
+        return format1.content(self.given.again(source, hashes), offer.sample, source.checksum())
+
+    def remember(self, change: Transaction, taken: Iterable[Offer]) -> None:
+        """The threshold and the column names, for the next writer that leaves them out."""
+        now, head = times.now(), change.head
+        for offer in taken:
+            used = [[min(offer.sample.last, now), now], self.encoder.threshold]
+            head.thresholds = newest(
+                [head.thresholds, {model or "": used for model in offer.origin.models}]
+            )
+            head.columns = dict(self.given.names)
+
+
+def _used(codes: Array) -> Array:
+    return codes[:1] if codes.strides == (0,) else np.flatnonzero(np.bincount(codes))

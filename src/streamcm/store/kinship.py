@@ -1,0 +1,154 @@
+"""Finds the earlier files that new ones are akin to: by their rows, their path or their name."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcm.store.digest import Digest
+from streamcm.store.samples import Sample, is_beyond_chance, matching_pairs, share_rows
+from streamcm.store.sources import Origin, Source, Values
+
+
+@dataclasses.dataclass(eq=False)
+class Candidate:
+    origin: Origin
+    sample: Sample
+    values: Values  # the models, and the segment values if they are known
+    holds: Callable[[Sequence[int]], set[int]] | None = None  # which of some row hashes it has
+    digests: Sequence[Digest] = ()
+
+
+class Link(NamedTuple):
+    offer: Candidate
+    source: Source
+    left: Sample  # of the source, after its cuts
+    shares_rows: bool
+
+
+def sharing(files: Sequence[Candidate]) -> set[tuple[int, int]]:
+    """The positions of those that have rows in common, the earlier first."""
+    samples = [file.sample for file in files]
+    pairs = {(a, b) for a, b in matching_pairs(samples) if share_rows(samples[a], samples[b])}
+    for b, file in enumerate(files):
+        if file.holds and b:
+            pairs.update((a, b) for a in _at_edges(file, samples[:b]))
+    return pairs
+
+
+def families(
+    offers: Sequence[Candidate],
+    olds: Sequence[Source],
+    step: int,
+    is_sibling: Callable[[Source], bool],
+) -> list[list[Link]]:
+    """The links between offers and earlier files, in groups that are connected."""
+    groups: list[list[Link]] = []
+    for link in _links(offers, olds, step, is_sibling):
+        joined = [
+            g for g in groups if any(x.offer is link.offer or x.source is link.source for x in g)
+        ]
+        groups = [group for group in groups if not any(group is each for each in joined)]
+        groups.append([*itertools.chain.from_iterable(joined), link])
+    return groups
+
+
+def _links(
+    offers: Sequence[Candidate],
+    olds: Sequence[Source],
+    step: int,
+    is_sibling: Callable[[Source], bool],
+) -> Iterator[Link]:
+    samples = [source.sample for source in olds if source.sample]
+    if not samples or not offers:
+        return
+    first, last = np.array([(sample.first, sample.last) for sample in samples]).T
+    suspects = collections.defaultdict(set)
+    for a, b in matching_pairs([*samples, *(offer.sample for offer in offers)]):
+        suspects[b - len(samples)].add(a)
+    reshuffled = _reshuffled(offers, olds, step)
+    for at, offer in enumerate(offers):
+        new, near = (
+            offer.origin,
+            np.flatnonzero((first <= offer.sample.last) & (last >= offer.sample.first)),
+        )
+        lefts = {
+            old: left
+            for old in near.tolist()
+            if (origin := olds[old].origin)
+            and not (origin.is_logged and new.is_logged)
+            and set(origin.models) & set(new.models)
+            and (left := olds[old].left(step, offer.values))
+            and left.first <= offer.sample.last
+            and left.last >= offer.sample.first
+        }
+        edges = {list(lefts)[each] for each in _at_edges(offer, list(lefts.values()))}
+        for old, left in lefts.items():
+            origin = olds[old].origin
+            assert origin is not None
+            is_suspect = (
+                old in suspects[at]
+                or list(left.columns) != list(offer.sample.columns)
+                or not left.columns
+            )
+            shares = origin.content == new.content or old in edges or (at, old) in reshuffled
+            if is_suspect and not (origin.is_snapshot or new.is_snapshot):
+                shares = shares or share_rows(left, offer.sample)
+            is_named = (new.path and new.path == origin.path) or (
+                new.group and new.group == origin.group
+            )
+            if shares or (is_named and not is_sibling(olds[old])):
+                yield Link(offer, olds[old], left, shares)
+
+
+def _at_edges(offer: Candidate, others: Sequence[Sample]) -> list[int]:
+    """Those that overlap it too briefly for the samples to tell, and whose edge row it holds."""
+    sample, asked = offer.sample, {}
+    for at, other in enumerate(others):
+        if 0 <= min(other.last, sample.last) - max(other.first, sample.first) < 2 * sample.length:
+            ends = zip((other.first, other.last), other.edges, strict=False)
+            asked[at] = {edge: time for time, edge in ends if sample.first <= time <= sample.last}
+    if offer.holds is None or not any(asked.values()):
+        return []
+    held, slots = offer.holds([edge for edges in asked.values() for edge in edges]), sample.slots
+
+    def is_shared(edges: dict[int, int]) -> bool:
+        rows = slots["n"][
+            np.searchsorted(slots["last"], [edges[edge] for edge in held & edges.keys()])
+        ]
+        return is_beyond_chance(sample.chance(rows), len(edges))
+
+    return [at for at, edges in asked.items() if is_shared(edges)]
+
+
+def _reshuffled(
+    offers: Sequence[Candidate], olds: Sequence[Source], step: int
+) -> set[tuple[int, int]]:
+    """Rows that often equal each other tell nothing one by one. Their sums over all parts still do."""
+    like = offers[0].sample
+    if not like.columns or like.chance(like.rows // len(like.slots)) < 1e-4:
+        return set()
+    news = {
+        at: o.sample for at, o in enumerate(offers) if list(o.sample.columns) == list(like.columns)
+    }
+    lefts = {at: source.left(step, offers[0].values) for at, source in enumerate(olds)}
+    known = {
+        at: left for at, left in lefts.items() if left and list(left.columns) == list(like.columns)
+    }
+
+    def parts(samples: dict[int, Sample]) -> list[tuple[list[int], Sample]]:
+        """All together, and then each alone."""
+        together = (
+            [(list(samples), Sample.united(list(samples.values())))] if len(samples) > 1 else []
+        )
+        return together + [([at], sample) for at, sample in samples.items()]
+
+    return {
+        pair
+        for (ours, a), (theirs, b) in itertools.product(parts(news), parts(known))
+        if len(ours) + len(theirs) > 2 and a.have_equal_sums(b)
+        for pair in itertools.product(ours, theirs)
+    }

@@ -1,0 +1,149 @@
+"""Another store's logged rows, also where either side has been pruned.
+
+A pruned prediction has no id to be known by. So a merge notes how many logged predictions the
+other store had on each day. While that stays the same, the day is known to be here already.
+"""
+
+import collections
+import copy
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from streamcm.counts.cells import Cells
+from streamcm.counts.rows import Rows
+from streamcm.errors import InputError
+from streamcm.sealed import Json
+from streamcm.store import format1
+from streamcm.store.digest import cell_hashes
+from streamcm.store.head import latest
+from streamcm.store.log_rows import FORGOTTEN, among
+from streamcm.store.logs import Logs, without_copies
+from streamcm.store.sources import JOINED, PRUNED, STREAMS, Cut, Source
+from streamcm.store.totals import opened_logs
+from streamcm.store.transaction import Transaction
+from streamcm.store.view import View
+from streamcm.timeline.tables import DECISIONS
+from streamcm.values import times
+from streamcm.values.codebook import TextBook
+from streamcm.values.times import DAY
+
+
+class MergedLogs:
+    def __init__(self, change: Transaction, append: bool) -> None:
+        self._change, self._append = change, append
+        self._per_day = DAY // change.settings.step
+        self._days: set[str] | None = None  # on which the destination has logged predictions
+        self._merged: set[str] = set()
+
+    def days(self, view: View) -> Json:
+        """For each day with logged predictions, their number and a hash of their cells."""
+        if not view.has_ids:
+            return {}
+        codebooks, sums = (
+            view.settings.new_codebooks() | {"owner": TextBook()},
+            collections.Counter[tuple[int, int]](),
+        )
+        loose = Logs(view, copy.copy(view.head), view.settings, codebooks).join_loose()
+
+        def stored() -> Iterator[Cells]:
+            for cells in (
+                c for file in view.counts for c in view.reader(file, codebooks)(DECISIONS)
+            ):
+                is_logged = [
+                    key == JOINED or str(key).startswith(PRUNED)
+                    for key in codebooks["owner"].values
+                ]
+                yield cells.where(np.array(is_logged)[cells["owner"]])
+
+        for cells in filter(len, itertools.chain(stored(), (decisions for decisions, _ in loose))):
+            cells = cells.replace(dict.fromkeys(view.settings.segments))
+            days, at = np.unique(cells["window"] // self._per_day, return_inverse=True)
+            hashes = (cell_hashes(cells, view.history[0], codebooks) >> np.uint64(40)).view(
+                np.int64
+            )
+            for column, values in enumerate((cells["n"], cells["n"] * hashes)):
+                np.add.at(total := np.zeros(len(days), np.int64), at, values)
+                sums.update(
+                    {
+                        (day, column): value
+                        for day, value in zip(days.tolist(), total.tolist(), strict=True)
+                    }
+                )
+        return {
+            str(day): [n, sums[day, 1]] for (day, column), n in sums.items() if column == 0 and n
+        }
+
+    def _logged_days(self) -> set[str]:
+        if self._days is None:
+            self._days = set(self.days(self._change.view))
+        return self._days | self._merged
+
+    def known_part(
+        self, view: View, pruned: Source, days: Json, known: Mapping[str, Source]
+    ) -> list[Cut] | None:
+        """The days of some pruned cells that are here as logged rows. None if that is all of them."""
+        first, last = pruned.windows[0] // self._per_day, (pruned.windows[1] - 1) // self._per_day
+        own = [day for day in days if first <= int(day) <= last]
+        earlier = known.get(STREAMS + pruned.key.split("/")[2])
+        merged = (earlier and earlier.days) or {}
+        unsure = [
+            d for d in own if (merged[d] != days[d] if d in merged else d in self._logged_days())
+        ]
+        if unsure and not self._append:
+            raise _refusal(f"{view.backend.url} has been pruned", min(map(int, unsure)))
+        cuts = [
+            Cut(int(day) * self._per_day, (int(day) + 1) * self._per_day)
+            for day in own
+            if day in merged
+        ]
+        return None if own and len(cuts) == len(own) else cuts
+
+    def take(self, view: View, days: Json, earlier: Source | None) -> int:
+        """Returns how many rows were new. `earlier` is what the last merge noted of that store."""
+        change, head, theirs = self._change, self._change.head, view.head
+        unkeyed = theirs.pruned_unkeyed
+        if unkeyed and unkeyed > (head.pruned_unkeyed or 0) and not self._append:
+            early = [day for day in map(int, self._logged_days()) if day * DAY < unkeyed]
+            if early:
+                raise _refusal(f"{view.backend.url} has been pruned", min(early))
+        logs, count = Logs(view, copy.copy(theirs), change.settings, change.codebooks), 0
+        for rows in itertools.chain(logs.scan(file.name for file in logs.files), logs.loose()):
+            rows = rows if rows["logged"].all() else format1.respelled(rows)
+            known = change.logs.history(rows)
+            if head.pruned is not None and not self._append:
+                merged = (earlier and earlier.days) or {}
+                rows = self._unpruned(view, without_copies(rows, known), head.pruned, days, merged)
+            count += change.log(rows, known)
+        head.pruned = latest([head.pruned, theirs.pruned])
+        head.pruned_unkeyed = latest([head.pruned_unkeyed, unkeyed])
+        self._merged |= days.keys()
+        return count
+
+    def _unpruned(self, view: View, rows: Rows, pruned: int, days: Json, merged: Json) -> Rows:
+        """Without the rows that were merged before and have been pruned here since."""
+        is_old = (rows["pred"] >= 0) & (rows["time"] < pruned)
+        for day in map(str, np.unique(rows["time"][is_old] // DAY).tolist()):
+            if day in days and (day not in merged or merged[day][0] != days[day][0]):
+                raise _refusal(
+                    f"{self._change.view.backend.url} has been pruned, and {view.backend.url} has not",
+                    int(day),
+                )
+        # Their labels have gone with them, and would come back as unmatched.
+        labels = rows.where(rows["pred"] < 0)
+        made = opened_logs(view).history(labels)
+        made = made.where(made["pred"] >= 0)
+        same = [int(day) for day in merged if merged[day] == days.get(day)]
+        is_gone = (made["time"] < pruned) & np.isin(made["time"] // DAY, same)
+        gone = np.setdiff1d(made["h1"][is_gone], made["h1"][~is_gone])
+        return rows.where(
+            ~is_old & ~((rows["pred"] < 0) & (rows["pred"] != FORGOTTEN) & among(rows["h1"], gone))
+        )
+
+
+def _refusal(cause: str, day: int) -> InputError:
+    return InputError(
+        f"{cause}, so the logged predictions of {times.iso(day * DAY)[:10]} cannot be told from "
+        "duplicates: pass `append` if the two stores logged different payments"
+    )

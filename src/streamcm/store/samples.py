@@ -1,0 +1,250 @@
+"""A small sample of a file's rows, by which a store notices the same rows in another file.
+
+Time is cut into slots of five minutes. For each, a sample keeps the number of rows, their first
+and last time, the sum of their hashes and the least hash. A row's hash leaves out its label and
+the threshold, so it stays the same when those are corrected.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcm.counts import kernel
+from streamcm.counts.rows import Rows
+from streamcm.counts.schema import HIDDEN, SILENT
+from streamcm.store.hashing import MIXER, mixed, number_of
+from streamcm.timeline.settings import Codebooks, Settings
+from streamcm.values.columns import Array
+from streamcm.values.times import DAY, SECOND
+
+SLOT = np.dtype([("n", "<i8"), ("first", "<i8"), ("last", "<i8"), ("sum", "<u8"), ("least", "<u8")])
+_REDUCE = (np.add, np.minimum, np.maximum, np.add, np.minimum)
+_NUMBERS = ("score", "amount", "w")
+_BY_CHANCE = math.log(1e-5)  # matches that are less likely than this are the same rows
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample:
+    slots: Array  # of SLOT, in time order
+    length: int  # of a slot
+    columns: Sequence[str] = ()  # that were hashed; none if there are only counts by window
+    tick: int = DAY  # the step in which the rows' times go
+    sameness: float = 1  # the chance that two rows are equal but for their time
+    edges: Sequence[int] = ()  # the hashes of a first and of a last row
+
+    @staticmethod
+    def of_windows(window: Array, n: Array, step: int, first: int, last: int) -> Sample:
+        """For counts whose rows are not known."""
+        ends = np.maximum(window * step, first), np.minimum((window + 1) * step - 1, last)
+        slots = _reduced([n, *ends, *np.zeros((2, len(n)), np.uint64)], step)
+        return Sample(slots[slots["n"] > 0], step)
+
+    @staticmethod
+    def united(samples: Sequence[Sample]) -> Sample:
+        """That of all their rows together."""
+        slots = np.concatenate([sample.slots for sample in samples])
+        largest = max(samples, key=lambda sample: sample.rows)
+        first, last = min(samples, key=lambda s: s.first), max(samples, key=lambda s: s.last)
+        return dataclasses.replace(
+            largest,
+            slots=_reduced([slots[name] for name in SLOT.names or ()], largest.length),
+            edges=[*first.edges[:1], *last.edges[1:]],
+        )
+
+    @property
+    def rows(self) -> int:
+        return int(self.slots["n"].sum())
+
+    @property
+    def first(self) -> int:
+        return int(self.slots["first"][0])
+
+    @property
+    def last(self) -> int:
+        return int(self.slots["last"][-1])
+
+    @property
+    def is_telling(self) -> bool:
+        """False where equal rows could well be another shard's: round times, and few numbers."""
+        ends = np.concatenate([self.slots["first"], self.slots["last"]])
+        has_numbers = any(name in self.columns for name in _NUMBERS)
+        is_varied = self.first < self.last or self.sameness < 0.05
+        return bool((ends % (60 * SECOND)).any()) or (has_numbers and is_varied)
+
+    def by(self, length: int) -> Array:
+        """The slots, gathered into longer ones."""
+        if length == self.length:
+            return self.slots
+        return _reduced([self.slots[name] for name in SLOT.names or ()], length)
+
+    def have_equal_sums(self, other: Sample) -> bool:
+        """Whether most slots of the time that both span hold the very same rows."""
+        return self.is_telling and _are_most(
+            np.isin(self.slots["sum"], other.slots["sum"]), _inside(self, other, self.length)
+        )
+
+    def chance(self, rows: Array | int) -> Array:
+        """That a given row equals any of so many unrelated ones in its slot."""
+        return np.minimum(rows * min(self.tick / self.length, 1) * self.sameness, 1)
+
+
+class Hashed(NamedTuple):
+    """A batch of rows."""
+
+    sample: Sample
+    hashes: Array  # of each row
+    labels: int  # a sum that tells its labels and decisions from others on the same rows
+
+
+class Hasher:
+    def __init__(self, settings: Settings, codebooks: Codebooks, has_decisions: bool) -> None:
+        """`has_decisions` is false where they follow from a threshold."""
+        self._codebooks, self._has_decisions = codebooks, has_decisions
+        self._length = math.gcd(settings.step, 300 * SECOND)
+        self._coded = ["model", *sorted(settings.segments)]
+        labels = [*settings.labels, HIDDEN, SILENT]
+        self._tables = {name: _numbers(name, labels) for name in ("truth", "pred")}
+
+    def __call__(self, rows: Rows) -> Hashed:
+        columns = [*self._coded, *(name for name in _NUMBERS if name in rows)]
+        columns += ["pred"] * ("score" not in rows)
+        hashes, time = np.zeros(len(rows), np.uint64), rows["time"]
+        for name in columns:
+            if name in _NUMBERS:
+                hashes ^= rows[name].view(np.uint64)
+                hashes *= np.uint64(MIXER)
+                hashes ^= hashes >> np.uint64(32)
+            else:
+                hashes += self._looked_up(rows, name)
+        _, equal = np.unique(hashes[:: len(rows) // 1024 + 1], return_counts=True)
+        pairs = equal.sum() * (equal.sum() - 1) / 2
+        sameness = float((equal @ (equal - 1) / 2 + 1) / (pairs + 1))
+        hashes += time.view(np.uint64)
+        hashes *= np.uint64(MIXER)
+
+        slots = _reduced([None, time, time, hashes, hashes], self._length)
+        edges = [int(hashes[time.argmin()]), int(hashes[time.argmax()])]
+        tick = int(np.gcd.reduce(time[:256] - time[0], initial=DAY))
+        sample = Sample(slots, self._length, columns, tick, sameness, edges)
+        return Hashed(sample, hashes, self._labels(rows, hashes))
+
+    def _looked_up(self, rows: Rows, name: str) -> Array:
+        if name in self._codebooks:
+            values, table = (
+                self._codebooks[name].values,
+                self._tables.get(name, np.zeros(0, np.uint64)),
+            )
+            if len(table) < len(values):
+                self._tables[name] = table = np.append(table, _numbers(name, values[len(table) :]))
+        else:
+            table = self._tables[name]
+        codes = rows[name]
+        return table.take(codes[:1] if codes.strides == (0,) else codes)
+
+    def _labels(self, rows: Rows, hashes: Array) -> int:
+        factors = self._looked_up(rows, "truth")
+        if self._has_decisions:
+            factors = factors + self._looked_up(rows, "pred")
+        for name in ("label_time", "hidden"):
+            if name in rows:
+                factors = mixed(factors + rows[name].astype(np.uint64))
+        return int(np.broadcast_to(factors, len(hashes)) @ hashes)
+
+
+def _numbers(name: str, values: Iterable[object]) -> Array:
+    return np.array([number_of(name, value) for value in values], np.uint64)
+
+
+def _reduced(columns: Sequence[Array | None], length: int) -> Array:
+    """Slots from the columns of SLOT, for rows or for shorter slots. None is a 1 for each."""
+    time = columns[1]
+    assert time is not None
+    if not len(time):
+        return np.zeros(0, SLOT)
+    if (time[1:] < time[:-1]).any():
+        slot = time // length
+        slot -= slot.min()  # numpy sorts 16 bits in linear time
+        order = np.argsort(slot.astype(np.min_scalar_type(slot.max())), kind="stable")
+        columns = [None if column is None else column.take(order) for column in columns]
+        starts = np.flatnonzero(kernel.run_starts(slot.take(order)))
+    elif (time[-1] - time[0]) // length < len(time):
+        bounds = np.arange(time[0] // length, time[-1] // length + 1) * length
+        starts = np.unique(np.searchsorted(time, bounds))
+    else:
+        starts = np.flatnonzero(kernel.run_starts(time // length))
+    slots = np.empty(len(starts), SLOT)
+    for name, reduce, column in zip(SLOT.names or (), _REDUCE, columns, strict=True):
+        slots[name] = (
+            np.diff(starts, append=len(time)) if column is None else reduce.reduceat(column, starts)
+        )
+    return slots
+
+
+def share_rows(a: Sample, b: Sample) -> bool:
+    """Whether two samples agree in more than unrelated shards would."""
+    length = max(a.length, b.length)
+    ours, theirs = a.by(length), b.by(length)
+    _, i, j = np.intersect1d(ours["first"] // length, theirs["first"] // length, True, True)
+    if not len(i):
+        return False
+    ours, theirs, inside = ours[i], theirs[j], _inside(a, b, length)
+    equal = ours["n"] == theirs["n"]
+    if not (a.columns and b.columns):
+        # Two Poisson counts near n are equal once in sqrt(4πn) times.
+        return _are_most(equal, inside) and is_beyond_chance(
+            1 / np.sqrt(4 * np.pi * ours["n"][equal]), len(i)
+        )
+    equal &= (ours["first"] == theirs["first"]) & (ours["last"] == theirs["last"])
+    if list(a.columns) != list(b.columns):
+        return _are_most(equal, inside) and a.is_telling and b.is_telling
+    if a.have_equal_sums(b):
+        return True
+    # Shards may run on one schedule. Then equal times are no coincidence.
+    fewer = np.minimum(ours["n"], theirs["n"])
+    chance = np.where(
+        equal, max(a.sameness, b.sameness), np.minimum(a.chance(fewer), b.chance(fewer))
+    )
+    return is_beyond_chance(chance[ours["least"] == theirs["least"]], len(i))
+
+
+def _inside(a: Sample, b: Sample, length: int) -> int:
+    """The slots that lie within both spans. One at a file's end may hold a part of the other's."""
+    first, last = max(a.first, b.first), min(a.last, b.last)
+    return max(
+        int(((s["first"] >= first) & (s["last"] <= last)).sum())
+        for s in (a.by(length), b.by(length))
+    )
+
+
+def _are_most(equal: Array, slots: int) -> bool:
+    return bool(equal.any() and 2 * equal.sum() >= slots)
+
+
+def is_beyond_chance(chances: Array, tries: int) -> bool:
+    """By a union bound: the k least likely matches, times the ways to pick k of the tries."""
+    k = np.arange(1, len(chances) + 1)
+    bound = np.cumsum(np.log(np.sort(chances)) + np.log((tries - k + 1) / k))
+    return bool(bound.min(initial=0) < _BY_CHANCE)
+
+
+def matching_pairs(samples: Sequence[Sample]) -> set[tuple[int, int]]:
+    """The positions of those that have any least hash in common, the earlier first."""
+    hashed = [at for at, sample in enumerate(samples) if sample.columns]
+    if len(hashed) < 2:
+        return set()
+    least = np.concatenate([samples[at].slots["least"] for at in hashed])
+    ordered = np.sort(least)
+    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    kept = np.flatnonzero(np.isin(least, repeated))
+    kept = kept[np.argsort(least[kept], kind="stable")]
+    owner, least = np.repeat(hashed, [len(samples[at].slots) for at in hashed])[kept], least[kept]
+    pairs: set[tuple[int, int]] = set()
+    for apart in range(1, len(least)):
+        if not (equal := least[apart:] == least[:-apart]).any():
+            break
+        codes = np.unique(owner[:-apart][equal] * len(samples) + owner[apart:][equal])
+        pairs.update(divmod(code, len(samples)) for code in codes.tolist())
+    return {(a, b) for a, b in pairs if a != b}

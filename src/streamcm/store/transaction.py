@@ -1,0 +1,354 @@
+"""The one way in which a store is changed, other than by a writer's loose file.
+
+A transaction writes new files, and takes effect by creating the next head. Until then nothing has
+changed, and afterwards the files it replaced are only litter. So it can be killed at any step,
+and of two that race, one wins whole and the other starts again.
+"""
+
+import collections
+import contextlib
+import copy
+import functools
+import itertools
+import os
+import random
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm import threads
+from streamcm.counts.cells import Cells
+from streamcm.counts.pile import Pile
+from streamcm.counts.rows import Rows
+from streamcm.store import format1, identity, leases, log_file, logs, sources
+from streamcm.store.backend import Backend
+from streamcm.store.head import (
+    COUNTS,
+    IDS,
+    SOURCES,
+    File,
+    head_name,
+    latest,
+    newest,
+    stream_of,
+    united,
+)
+from streamcm.store.log_rows import FORGOTTEN, among, in_order
+from streamcm.store.logs import Logs
+from streamcm.store.sources import FILES, JOINED, KEYS, Cut, Source
+from streamcm.store.sweeping import sweep
+from streamcm.store.view import View, consistently
+from streamcm.timeline import tables
+from streamcm.timeline.settings import Settings
+from streamcm.timeline.tables import DECISIONS, SCORES, SECTIONS, TOTALS, Windows
+from streamcm.values.codebook import TextBook
+
+type Cuts = Mapping[str | None, Sequence[Cut]]  # by the key of a source; None is the unkeyed writes
+
+CELLS = 1 << 20  # about the most in a file
+_COMMITS = 100  # that a head remembers
+
+
+def transact[T](
+    backend: Backend, plan: Callable[[Transaction], T], settings: Settings | None = None
+) -> T:
+    """Commit what `plan` does to a fresh view, trying until no other commit comes in between.
+
+    `settings` are those of the counts that are coming, and make the store if it is new.
+    """
+
+    def attempt(view: View) -> tuple[bool, T]:
+        if settings is not None:
+            view.check_fit(settings)
+        transaction = Transaction(view, settings)
+        try:
+            if tries or any(file.kind == format1.LOGS for file in view.head.files):
+                transaction.on_first_write = functools.partial(leases.hold, view)
+            result = plan(transaction)
+            return transaction.commit(), result
+        except BaseException:
+            transaction.abandon()
+            raise
+
+    for tries in itertools.count():
+        is_done, result = consistently(backend, attempt)
+        if is_done:
+            break
+        time.sleep(random.uniform(0, 0.01 * 2 ** min(tries, 8)))
+    return result
+
+
+class Transaction:
+    """Cells and rows are given in its `codebooks`. Its `head` may be changed directly."""
+
+    def __init__(self, view: View, settings: Settings | None) -> None:
+        self.view, self.head = view, copy.deepcopy(view.head)
+        self.makes_store = view.identity is None and settings is not None
+        self.use(settings if settings is not None and self.makes_store else view.settings)
+        self.on_first_write: Callable[[], object] = lambda: None
+        self._piles = {section: Pile(spills=True) for section in SECTIONS}
+        self._ready: dict[str, list[Iterable[Cells]]] = {section: [] for section in SECTIONS}
+        self._cuts: dict[str | None, list[Cut]] = collections.defaultdict(list)
+        self._sources: dict[str, Source] = {}
+        self._source_tables: dict[str, list[pa.Table]] = {FILES: [], KEYS: []}
+        self._written: list[str] = []
+
+    def use(self, settings: Settings) -> None:
+        """Before anything is added."""
+        self.settings, self.codebooks = settings, settings.new_codebooks() | {"owner": TextBook()}
+        self.logs = Logs(self.view, self.head, settings, self.codebooks)
+
+    # Cells
+
+    def owned(self, cells: Cells, key: str | None) -> Cells:
+        code = np.int32(self.codebooks["owner"].add(key))
+        return cells.replace({"owner": np.broadcast_to(code, len(cells))})
+
+    def add(self, key: str | None, counts: Iterable[Sequence[Cells]]) -> None:
+        """Pairs of decision and score cells, to be summed with others."""
+        for pair in counts:
+            for pile, cells in zip(self._piles.values(), pair, strict=True):
+                pile.add(self.owned(cells, key))
+
+    def add_summed(self, section: str, chunks: Iterable[Cells], cuts: Cuts = frozendict()) -> None:
+        """Cells that have their owners, to be written as they come, but for what `cuts` take."""
+        self._ready[section].append(map(self._remover(cuts), chunks))
+
+    def cut(self, key: str | None, cuts: Iterable[Cut]) -> None:
+        """Take cells out of those that the store held."""
+        self._cuts[key] += cuts
+
+    def _remover(self, cuts: Cuts) -> Callable[[Cells], Cells]:
+        owners = collections.defaultdict(list)
+        for key, own in cuts.items():
+            for cut in own:
+                owners[Cut(*cut[:3])].append(self.codebooks["owner"].add(key))
+
+        def remove(cells: Cells) -> Cells:
+            for cut, codes in owners.items():
+                gone = cut.holds(cells["window"], cells, self.codebooks)
+                cells = (
+                    cells.where(~(gone & np.isin(cells["owner"], codes))) if gone.any() else cells
+                )
+            return cells
+
+        return remove
+
+    def rewrite(
+        self, files: Iterable[File], change: Callable[[Cells], Cells] = lambda cells: cells
+    ) -> None:
+        """Sum files of counts anew, without what has been cut so far."""
+        remove = self._remover(self._cuts)
+        for file in sorted(files, key=lambda file: list(file.span or ())):
+            read = self.view.reader(file, self.codebooks)
+            for section, pile in self._piles.items():
+                for cells in read(section):
+                    pile.add(change(remove(cells)))
+            self.drop(file)
+
+    def holding(self, windows: Windows, test: Callable[[Cells], bool]) -> list[File]:
+        """The committed files that have any cells in some windows for which `test` is true."""
+        files = [file for file in self.view.all_counts(windows) if file in self.head.files]
+
+        def has(file: File) -> bool:
+            read = self.view.reader(file, self.codebooks, windows)
+            return any(test(cells) for section in SECTIONS for cells in read(section))
+
+        return [file for file in files if has(file)]
+
+    def absorb_counts(self) -> None:
+        """Take over the loose files of counts."""
+        view, head = self.view, self.head
+        self.rewrite(format1.counts_file(*item) for item in view.loose.items())
+        head.streams = united([head.streams, *map(stream_of, view.loose_counts)])
+        head.thresholds = newest([head.thresholds, view.thresholds])
+
+    # Logged rows
+
+    def absorb_logs(self) -> None:
+        """Take over the loose logs. Those of format 1 are joined anew, as ids have one spelling now."""
+        old = [file for file in self.logs.files if file.kind == format1.LOGS]
+        if old:
+            self.cut(JOINED, [Cut()])
+            self.head.files, self.head.unmatched = [f for f in self.head.files if f not in old], 0
+        for rows in itertools.chain(
+            map(format1.respelled, self.logs.scan(f.name for f in old)), self.logs.loose()
+        ):
+            self.log(rows)
+        self.head.absorbed += self.view.loose_logs
+
+    def log(self, rows: Rows, known: Rows | None = None) -> int:
+        """Join sorted rows, given their history if it is at hand. Returns how many were new."""
+        known = self.logs.history(rows) if known is None else known
+        if not len(rows := logs.without_copies(rows, known)):
+            return 0
+        self.head.latest_event = latest([self.head.latest_event, log_file.latest_event(rows)])
+        old, new = (part["h1"][part["pred"] == FORGOTTEN] for part in (known, rows))
+        if len(new):
+            blank = functools.partial(_blanked, new)
+            self.logs.added = [*map(blank, self.logs.added)]
+            self.rewrite_logs(self.logs.holding(rows.where(rows["pred"] == FORGOTTEN)), blank)
+        self.add(JOINED, self.logs.add(_blanked(np.union1d(old, new), rows), known))
+        self._write_logs(logs.ROWS // 2)
+        return len(rows)
+
+    def rewrite_logs(
+        self, files: Iterable[File], change: Callable[[Rows], Rows] = lambda rows: rows
+    ) -> None:
+        for file in list(files):
+            self.drop(file)
+            self.logs.added += filter(len, map(change, self.logs.scan([file.name])))
+            self._write_logs(logs.ROWS // 2)
+
+    def _write_logs(self, at_least: int) -> None:
+        if sum(map(len, self.logs.added)) < at_least:
+            return
+        kinds = collections.defaultdict(list)
+        for rows in self.logs.added:
+            for kind, part in log_file.by_kind(rows).items():
+                kinds[kind].append(part)
+        for kind, parts in kinds.items():
+            for rows in Rows.concat(parts).pieces(logs.ROWS):
+                data, file = log_file.encoded(in_order(rows), self.settings, self.codebooks)
+                name, _ = self._create(IDS, functools.partial(log_file.copy, data))
+                self.head.files.append(file._replace(name=name, kind=kind))
+        self.logs.added = []
+
+    # Sources
+
+    def put(self, source: Source) -> None:
+        self._sources[source.key] = source
+
+    def rewrite_sources(self, files: Sequence[File]) -> None:
+        """Of one kind."""
+        self._source_tables[files[0].kind].append(
+            sources.read([self.view.open(f.name) for f in files])
+        )
+        for file in files:
+            self.drop(file)
+
+    # The commit
+
+    def commit(self) -> bool:
+        """Returns False if another commit came first."""
+        view, head, backend = self.view, self.head, self.view.backend
+        if cuts := [cut for own in self._cuts.values() for cut in own]:
+            remove, windows = (
+                self._remover(self._cuts),
+                (min(c.start for c in cuts), max(c.end for c in cuts)),
+            )
+            self.rewrite(self.holding(windows, lambda cells: len(remove(cells)) < len(cells)))
+        self._write_counts()
+        self._write_logs(1)
+        is_pending = self._sources or any(self._source_tables.values())
+        if head == view.head and not is_pending and not self.makes_store:
+            return True
+        self._write_sources()
+        if self.makes_store and identity.create(backend, self.settings).settings != self.settings:
+            self.abandon()
+            return False
+        head.absorbed = sorted({*head.absorbed, *view.old_files} & {*view.listed})
+        head.commits = [*head.commits, mark := os.urandom(6).hex()][-_COMMITS:]
+        self._written = []  # from here on they may be in use, and only a sweep can tell
+        with contextlib.suppress(FileExistsError):
+            backend.create(head_name(view.generation + 1), head.write)
+        # A stalled writer can create a number that was used and deleted meanwhile. So only a fresh
+        # view tells whether the commit has happened.
+        after = consistently(backend, lambda view: view)
+        is_done = mark in after.head.commits
+        with contextlib.suppress(OSError):  # the next commit sweeps again
+            if is_done and after.generation == view.generation + 1:
+                backend.create(head_name(after.generation, is_copy=True), head.write)
+            sweep(after)
+        return is_done
+
+    def abandon(self) -> None:
+        with contextlib.suppress(OSError):
+            for name in self._written:
+                self.view.backend.delete(name)
+
+    def drop(self, file: File) -> None:
+        self.head.files = [each for each in self.head.files if each.name != file.name]
+
+    def _create(self, folder: str, fill: Callable[[IO[bytes]], None]) -> tuple[str, int]:
+        """A new file's name and size."""
+        name, size = (
+            f"{folder}/part_{self.view.generation + 1:010d}_{os.urandom(8).hex()}.parquet",
+            0,
+        )
+
+        def measured(file: IO[bytes]) -> None:
+            nonlocal size
+            fill(file)
+            size = file.tell()
+
+        if not self._written:
+            self.on_first_write()
+        self._written.append(name)
+        self.view.backend.create(name, measured)
+        return name, size
+
+    def _write_counts(self) -> None:
+        def files() -> Iterator[dict[str, list[Cells]]]:
+            held, size = collections.defaultdict(list), 0
+            for section in SECTIONS:
+                chunks = itertools.chain(
+                    map(_settled, self._piles[section].sums()), *self._ready[section]
+                )
+                for cells in (piece for chunk in chunks for piece in chunk.pieces(CELLS // 4)):
+                    held[section].append(cells)
+                    if (size := size + len(cells)) >= CELLS:
+                        yield held
+                        held, size = collections.defaultdict(list), 0
+            if held:
+                yield held
+
+        self.head.files += threads.in_order(self._counts_file, files())
+
+    def _counts_file(self, sections: dict[str, list[Cells]]) -> File:
+        parts = [cells for chunks in sections.values() for cells in chunks]
+        span = (
+            min(int(c["window"].min()) for c in parts),
+            max(int(c["window"].max()) for c in parts),
+        )
+        decisions, keys = (
+            sections.get(DECISIONS, []),
+            ["model", *self.settings.segments, "truth", "pred"],
+        )
+        totals = Cells.concat([cells.summed(keys) for cells in decisions]).summed(keys)
+        content = sections | {TOTALS: [totals.replace({"window": np.full(len(totals), span[0])})]}
+        name, size = self._create(
+            COUNTS, lambda file: tables.write(file, self.settings, self.codebooks, content, {})
+        )
+        event = latest(tables.latest(cells, self.settings.step) for cells in decisions)
+        return File(name, COUNTS, sum(map(len, parts)), size, span, event, SCORES in sections)
+
+    def _write_sources(self) -> None:
+        changed = (self.view.old_sources | self._sources).values()
+        for kind, parts in self._source_tables.items():
+            own: Collection[Source] = [source for source in changed if source.kind == kind]
+            table = pa.concat_tables([*parts, sources.to_table(own, self.view.generation + 1)])
+            if len(table):
+                name, size = self._create(
+                    SOURCES, functools.partial(sources.write, table=table, kind=kind)
+                )
+                self.head.files.append(File(name, kind, len(table), size, sources.span_of(table)))
+
+
+def _settled(cells: Cells) -> Cells:
+    """Without what rounding leaves of cells that cancel."""
+    if not len(cells) or cells["n"].all():
+        return cells
+    return cells.where((cells["n"] != 0) | (abs(cells["w"]) > 1e-9) | (abs(cells["amount"]) > 1e-6))
+
+
+def _blanked(forgotten: np.ndarray, rows: Rows) -> Rows:
+    """With no text for the ids that have some sorted hashes."""
+    gone = among(rows["h1"], forgotten)
+    if not gone.any():
+        return rows
+    blank = pa.concat_arrays([rows["id"], pa.array([""])])
+    return rows.replace({"id": blank.take(np.where(gone, len(rows), np.arange(len(rows))))})
