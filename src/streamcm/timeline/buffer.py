@@ -20,7 +20,8 @@ ROWS_AT_ONCE = 8192
 _NAN = math.nan  # a number that was not given
 _FROM_SCORE = -1  # the `pred` of a row that the threshold is to decide
 _CODES = ("truth", "pred", "hidden", "model")  # then the segments
-_NUMBERS = ("time", "label_time", "score", "w", "amount")
+_NUMBERS = ("label_time", "w", "amount", "time", "score")
+_NO_EXTRAS = struct.pack("=qdd", NEVER, _NAN, _NAN)
 _REMEMBERED = 100_000  # combinations of codes
 
 
@@ -41,15 +42,35 @@ class RowBuffer:
         codes = [(name, np.int32) for name in (*_CODES, *settings.segments)]
         numbers = [(name, FIELDS[name].dtype) for name in _NUMBERS]
         self._record = np.dtype(codes + numbers)
-        formats = "".join("d" if dtype is np.float64 else "q" for _, dtype in numbers)
-        self._join = struct.Struct(f"={4 * len(codes)}s{formats}").pack
+        self._join = struct.Struct(f"={4 * len(codes)}sqddqd").pack
         self._known: dict[tuple[Any, ...], bytes] = {}
+        # A plain row has a truth, a score, segments and a time. All but its last two numbers are
+        # remembered, by truth and then by segments.
+        self._join_plain = struct.Struct(f"={4 * len(codes) + len(_NO_EXTRAS)}sqd").pack
+        self._plain: dict[Any, dict[Any, bytes]] = {}
+        self._segments = len(settings.by)
 
     def pack(
         self, y_true: Any, y_pred: Any, y_score: Any, time: Any, segment: Any, w: Any, amount: Any,
         model: Any, label_time: Any, observable: Any,
     ) -> bytes:  # fmt: skip
         """The arguments are those of `Timeline.update`."""
+        if (
+            y_pred is None and w is None and amount is None and model is None
+            and label_time is None and observable is True
+            and type(y_score) is float and self._low <= y_score and y_score <= self._high
+        ):  # fmt: skip
+            try:
+                if segment is None or len(segment) == self._segments:
+                    return self._join_plain(
+                        self._plain[y_true][self._pick(segment)],
+                        self._clock() // 1000
+                        if time is None
+                        else times.instant(time, "time", self._unit),
+                        y_score,
+                    )
+            except KeyError, TypeError, ValueError:
+                pass  # it is new or bad, and the general way tells which
         try:
             values, size = self._pick(segment), len(segment) if segment else 0
             codes = self._known[y_true, y_pred, y_score is None, values, size, model, observable]
@@ -63,11 +84,11 @@ class RowBuffer:
             y_score = self._score(y_score)
         return self._join(
             codes,
-            self._clock() // 1000 if time is None else times.instant(time, "time", self._unit),
             NEVER if label_time is None else self._label_time(label_time),
-            y_score,
             _NAN if w is None else one_non_negative(w, "w"),
             _NAN if amount is None else one_non_negative(amount, "amount"),
+            self._clock() // 1000 if time is None else times.instant(time, "time", self._unit),
+            y_score,
         )
 
     def unpack(self, packed: Sequence[bytes]) -> Rows:
@@ -76,7 +97,7 @@ class RowBuffer:
         rows = {}
         for name in self._record.names or ():
             values = records[name].copy()
-            if name in ("hidden", *_NUMBERS[1:]):
+            if name in ("hidden", *_NUMBERS) and name != "time":
                 default = FIELDS[name].default
                 absent = np.isnan(values) if values.dtype.kind == "f" else values == default
                 if absent.all():
@@ -118,7 +139,7 @@ class RowBuffer:
         codes = [
             encoder.truths.code(y_true, "y_true"),
             _FROM_SCORE if y_pred is None else encoder.labels.code(y_pred, "y_pred"),
-            columns.one(hidden, observable, "observable"),
+            is_hidden := columns.one(hidden, observable, "observable"),
             *(
                 self._codebooks[k].code(texts[name], name)
                 for k, name in zip(keys, texts, strict=True)
@@ -132,8 +153,11 @@ class RowBuffer:
         ):
             if len(self._known) > _REMEMBERED:
                 self._known.clear()
+                self._plain.clear()
             if any(value in (0, 1) for value in texts.values()):
                 self._known[key], self._known[typed] = b"", packed
             else:
                 self._known[key] = packed
+                if y_pred is None and model is None and not is_hidden:
+                    self._plain.setdefault(y_true, {})[values] = packed + _NO_EXTRAS
         return packed
