@@ -30,7 +30,7 @@ class Backend(Protocol):
         That is never raised for the file that this very call has put there.
         """
 
-    def delete(self, name: str) -> None:
+    def delete(self, *names: str) -> None:
         """A file that is gone already is no error."""
 
 
@@ -67,10 +67,14 @@ class Folder:
         _make_folder(path.parent)
         disk.publish(path, fill, overwrite=False)
 
-    def delete(self, name: str) -> None:
-        # Windows keeps open files.
-        with contextlib.suppress(FileNotFoundError, PermissionError), disk.stale_as_missing(name):
-            (self.root / name).unlink()
+    def delete(self, *names: str) -> None:
+        for name in names:
+            # Windows keeps open files.
+            with (
+                contextlib.suppress(FileNotFoundError, PermissionError),
+                disk.stale_as_missing(name),
+            ):
+                (self.root / name).unlink()
 
     def delete_drafts(self) -> None:
         """What killed writers left behind. A live writer's draft is never this old."""

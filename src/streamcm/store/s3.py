@@ -37,9 +37,10 @@ class Bucket:
         fill(draft := io.BytesIO())
         self.call("create", name, draft.getvalue())
 
-    def delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self.call("delete", name)
+    def delete(self, *names: str) -> None:
+        if names:
+            with contextlib.suppress(FileNotFoundError):
+                self.call("delete", *names)
 
 
 class _Object:

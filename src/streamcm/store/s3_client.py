@@ -98,8 +98,8 @@ class Client:
                 raise FileExistsError(errno.EEXIST, "Object exists", f"{self._url}/{path}")
         raise StoreError(f"{self._url}/{path}: S3 keeps answering 409 Conflict; try again later")
 
-    def _delete(self, path: str) -> None:
-        self._objects().delete(path)
+    def _delete(self, *paths: str) -> None:
+        self._objects().delete(list(paths))  # a request for each thousand
 
 
 def _with_profile(url: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -16,8 +16,7 @@ def sweep(view: View) -> None:
         is_numbered = name.startswith(LEASES) or "/part_" in name or "/run-" in name
         return not is_numbered or generation_of(name) <= view.generation
 
-    for name in (*view.heads, *view.listed, *files_in(backend, SOURCES), *backend.list(LEASES)):
-        if name not in live and is_dead(name):
-            backend.delete(name)
+    names = (*view.heads, *view.listed, *files_in(backend, SOURCES), *backend.list(LEASES))
+    backend.delete(*(name for name in names if name not in live and is_dead(name)))
     if isinstance(backend, Folder):
         backend.delete_drafts()
