@@ -1,9 +1,11 @@
 """Files that format 1 wrote. They are never written again: a new format gets files of its own."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+import released
 from click.testing import CliRunner
 
 import streamcm
@@ -110,3 +112,82 @@ def test_an_old_stream_still_counts_once(tmp_path):
 @pytest.mark.parametrize("name", ["matrix", "histogram", "flags", "timeline"])
 def test_snapshots_open(name):
     assert streamcm.read_parquet(HERE / f"format-1/snapshots/{name}.parquet") == snapshots()[name]
+
+
+KINDS = ["files", "keys", "streams", "ids", "merged", "pruned"]
+FIGURES = json.loads((HERE / "format-1/figures.json").read_text())
+
+
+@pytest.fixture(params=["as it was written", "compacted", "merged"])
+def old(request, tmp_path, monkeypatch):
+    """Opens a store of one kind."""
+    monkeypatch.chdir(tmp_path)
+
+    def old(kind):
+        store = Store(shutil.copytree(HERE / f"format-1/{kind}.cm", f"{kind}.cm"))
+        if request.param == "compacted":
+            store.compact()
+        elif request.param == "merged":
+            Store(f"new-{kind}.cm").merge(store)
+            return Store(f"new-{kind}.cm")
+        return store
+
+    return old
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_store_has_its_figures_and_takes_new_writes(old, kind):
+    store = old(kind)
+    assert released.figures(store) == FIGURES[kind]
+    before, more = store.read(), released.timeline(released.payments(20, 1))
+    store.write(more, "new")
+    store.append(more, "new", 0)
+    assert store.read() == before + more + more
+
+
+def test_an_old_store_knows_the_files_that_it_took(old, run):
+    store = old("files")
+    line = f"ingest {store.url} {{}} {released.COLUMNS}"
+    assert (
+        "already taken as a.csv"
+        in run(line.format(released.export("x.csv", released.payments(0, 3)))).stdout
+    )
+    assert (
+        "replaced since"
+        in run(line.format(released.export("y.csv", released.payments(3, 1, 9)))).stdout
+    )
+    rolling = line.format(released.export("z.csv", released.payments(1, 4)))
+    assert "also in a.csv" in run(rolling, 2).stderr
+    run(f"{rolling} --replace")
+    run(line.format(released.export("shard.csv", released.payments(0, 3, 5))))
+    parts = [released.payments(0, 5), released.payments(0, 3, 1), released.payments(0, 3, 5)]
+    assert store.read() == sum(map(released.timeline, parts))
+
+
+def test_old_stores_that_were_merged_stay_merged(old):
+    merged = old("merged")
+    merged.merge(*map(old, ("files", "keys", "streams", "ids")))
+    assert released.figures(merged) == FIGURES["merged"]
+    with pytest.raises(ValueError, match="pruned"):
+        merged.merge(old("pruned"))
+
+
+def test_old_logs_take_exports_and_can_be_corrected(old, run):
+    store, rows = old("ids"), released.payments(2, 1, shard=4)
+    line = f"ingest {store.url} c.csv --id tx {released.COLUMNS}"
+    for flipped, said in ((0, "0 new, 96 known, 0 changed"), (1, "0 new, 0 known, 96 changed")):
+        released.export("c.csv", now := [row | {"y": row["y"] ^ flipped} for row in rows])
+        assert said in run(line).stdout
+        assert store.read().matrix("2026-03-03", "2026-03-04") == released.timeline(now).matrix()
+    assert store.forget(["lost", "tx-4-0-0"]).ids == 2
+    assert store.delete("2026-03-01", "2026-03-02") == 96
+    store.prune()
+    assert (store.read().n, store.read().unmatched_labels) == (4 * 96 + 1, 0)
+
+
+def test_an_old_store_whose_head_is_damaged_gives_up_its_logs(tmp_path):
+    store = Store(shutil.copytree(HERE / "format-1/ids.cm", tmp_path / "ids.cm"))
+    (head,) = Path(store.url, "compacted").iterdir()
+    head.write_bytes(head.read_bytes()[:-9])
+    Store(tmp_path / "new.cm").merge(store, skip_damaged=True)
+    assert released.figures(Store(tmp_path / "new.cm")) == FIGURES["ids"]

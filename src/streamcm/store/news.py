@@ -74,7 +74,7 @@ def _joined(
     logs: Logs, rows: Rows, known: Rows, replace_before: int | None, tally: Tally
 ) -> list[Rows]:
     size, sign = len(known), 1 if replace_before is None else -1
-    join = logs.join(known, rows.replace({"logged": sign * rows["logged"]}))
+    join = logs.join(known, rows.replace({"logged": sign * rows["logged"], "stale": None}))
     group, counting = join.group[size:], logs.join(known).predictions
     earlier = _by(join.group[counting], counting, len(join.rows))[group]
     wins, was = np.isin(np.arange(size, len(join.rows)), join.predictions), join.rows.where(earlier)
