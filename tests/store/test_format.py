@@ -181,8 +181,9 @@ def test_old_logs_take_exports_and_can_be_corrected(old, run):
         assert store.read().matrix("2026-03-03", "2026-03-04") == released.timeline(now).matrix()
     assert store.forget(["lost", "tx-4-0-0"]).ids == 2
     assert store.delete("2026-03-01", "2026-03-02") == 96
+    waiting = sum(row["y"] for row in released.payments(0, 1, shard=4)[1:])  # for the right data
     store.prune()
-    assert (store.read().n, store.read().unmatched_labels) == (4 * 96 + 1, 0)
+    assert (store.read().n, store.read().unmatched_labels) == (4 * 96 + 1, waiting)
 
 
 def test_an_old_store_whose_head_is_damaged_gives_up_its_logs(tmp_path):

@@ -100,12 +100,11 @@ def test_a_job_that_runs_again_into_other_parts(store, split, columns):
     assert store.read() == whole
 
 
-@pytest.mark.parametrize("rows", [1, 3, 40])
-def test_exports_that_overlap_by_a_few_rows(store, rows):
-    table = payments(50_000, days=1).sort_by("ts")
-    end = int(np.flatnonzero(np.diff(table["ts"].to_numpy()[30_000:]).astype(int))[0]) + 30_001
-    streamcm.ingest(store, table[:end], **FIRST)
-    refused_then_replaced(store, table[end - rows :])
+@pytest.mark.parametrize("start", ["14:21:00", "14:20:58", "14:19:30"])
+def test_exports_that_overlap_by_a_moment(store, start):
+    table = payments(200_000, days=1)
+    streamcm.ingest(store, between("01", "01T14:21:01", table), **FIRST)
+    refused_then_replaced(store, between(f"01T{start}", "02", table))
     assert store.read() == counted(table)
 
 

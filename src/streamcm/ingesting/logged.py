@@ -120,7 +120,8 @@ class Predictions:
         )
         later = [
             s.sample for s in earlier
-            if s.origin and s.sample and (s.origin.known_at or 0) > known_at and share_rows(s.sample, offer.sample)
+            if s.origin and s.sample and (s.origin.known_at or 0) > known_at
+            and (share_rows(s.sample, offer.sample) or {*s.sample.edges} & {*offer.sample.edges})
         ]  # fmt: skip
         for rows in _fetched(self._spill, self._places[source]):
             rows = recode(own.without(rows, offer.excluded))

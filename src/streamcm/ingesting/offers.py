@@ -134,13 +134,12 @@ class Offers:
         old = {
             s.origin.content: s
             for s in before.values()
-            if s.origin and s.sample and not s.sample.columns
+            if s.origin and s.key.endswith(s.origin.content)
         }
-        spans = {(s.sample.first, s.sample.last) for s in old.values() if s.sample}
+        spans = {tuple(source.windows) for source in old.values()}
         for source, offer in offers.items():
-            if (offer.sample.first, offer.sample.last) in spans and (
-                content := self._released(source, offer)
-            ) in old:
+            span = offer.sample.first // step, offer.sample.last // step + 1
+            if span in spans and (content := self._released(source, offer)) in old:
                 offer.origin = offer.origin._replace(content=content)
         admission = Admission(dict(before), step, self.mode.replace, self.mode.append)
         admission.admit(list(offers.values()))

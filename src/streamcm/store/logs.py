@@ -85,7 +85,7 @@ class Logs:
                 # Of an id that comes more than once, one row may have asked already.
                 asked = among(h1, h1[near]) if near.any() and not near.all() else near
                 known += self._find(file, h1, bits, is_known & ~asked)
-        return in_order(Rows.concat(known or [rows.cut(0, 0).replace({"id": None})]))
+        return in_order(Rows.concat(known or [Rows({"h1": h1[:0]})]))
 
     def within(self, files: Iterable[File], rows: Rows) -> Rows:
         """What some files hold of the ids of some sorted rows."""

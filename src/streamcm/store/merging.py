@@ -112,6 +112,8 @@ class _Merge:
                     [Cut.of(self.before[key].windows, {})] if key in self.homes else self.cuts[key]
                 )
                 change.cut(None if key == change.view.own_key else key, cuts)
+        if self.cuts[change.view.own_key]:
+            change.absorb_counts()
         for key, home in self.homes.items():
             if isinstance(home, Timeline):
                 keyed.add_timeline(change, home, key, self.cuts[key])
