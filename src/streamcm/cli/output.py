@@ -1,10 +1,7 @@
 """Results on standard output, and progress on standard error."""
 
 import contextlib
-import csv
 import datetime as dt
-import io
-import json
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +12,7 @@ lazy from rich.console import Console
 lazy from rich.progress import Progress
 
 from streamcm import text
+lazy from streamcm.values import export
 
 
 def say(line: str) -> None:
@@ -37,42 +35,12 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], No
         yield lambda amount: bar.advance(task, amount)
 
 
-def _plain_rows(table: pa.Table) -> list[tuple[Any, ...]]:
-
-    def values(column: Any) -> list[Any]:
-        if not pa.types.is_timestamp(column.type):
-            return list(column.to_pylist())
-        coded = column.combine_chunks().dictionary_encode()
-        spelt = [t.isoformat().replace("+00:00", "Z") for t in coded.dictionary.to_pylist()]
-        return list(pa.array(spelt, pa.string()).take(coded.indices).to_pylist())
-
-    return list(zip(*map(values, table.columns), strict=True))
-
-
-def as_json(table: pa.Table) -> str:
-    names = table.column_names
-    rows = (json.dumps(dict(zip(names, row, strict=True))) for row in _plain_rows(table))
-    return "[" + ",\n ".join(rows) + "]"
-
-
-def as_csv(table: pa.Table) -> str:
-    def defused(cell: Any) -> Any:
-        """A spreadsheet would run text that starts as a formula does."""
-        risky = type(cell) is str and (
-            cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r")
-        )
-        cell = f"'{cell}" if risky else cell
-        return text.printable(cell) if on_terminal and type(cell) is str else cell
-
-    out, on_terminal = io.StringIO(), sys.stdout.isatty()
-    rows = [table.column_names, *_plain_rows(table)]
-    csv.writer(out, lineterminator="\n").writerows(map(defused, row) for row in rows)
-    return out.getvalue().removesuffix("\n")
-
-
 def write(table: pa.Table, style: str) -> None:
     """As "csv" or "json". Without `color`, click would strip escape codes out of the data."""
-    click.echo(as_json(table) if style == "json" else as_csv(table), color=True)
+    written = (
+        export.as_json(table) if style == "json" else export.as_csv(table, sys.stdout.isatty())
+    )
+    click.echo(written, color=True)
 
 
 def _interval(row: dict[str, Any], name: str) -> str:
