@@ -97,7 +97,7 @@ def test_a_placeholder_among_epochs_is_left_out(run):
 
 def test_text_labels_for_a_new_store(run):
     write(y=["bad", "bad", "ok", "ok", "ok"])
-    assert "a new store with --labels and --pos-label" in run(INGEST, 2).stderr
+    assert "give these as --labels and --pos-label" in run(INGEST, 2).stderr
     run(f"{INGEST} --labels ok,bad --pos-label bad")
     assert figures(run) == RIGHT
 

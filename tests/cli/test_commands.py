@@ -95,7 +95,7 @@ def test_a_known_path_with_new_content(run):
 
 @pytest.mark.parametrize("by_id", ["", "--id id"])
 @pytest.mark.parametrize(
-    ("column", "value"), [("score", "1.5"), ("is_fraud", "2"), ("ts", "soon"), ("amount", "-3")]
+    ("column", "value"), [("score", "1.5"), ("is_fraud", "2"), ("ts", "soon"), ("amount", "lots")]
 )
 def test_a_bad_row_names_its_place_and_nothing_is_written(run, column, value, by_id):
     run(f"ingest s.cm {save(payments(seed=5), 'first.csv')} {COLUMNS}")
@@ -129,7 +129,7 @@ def test_an_empty_cell_is_called_empty(run):
         (f"ingest p.csv p.csv {COLUMNS}", "p.csv"),
         ("ingest t.cm p.csv --time ts --score score", "--threshold"),
         ("ingest t.cm p.csv --time when --pred is_fraud", "is_fraud"),
-        ("ingest t.cm p.csv --true is_fraud", "Missing option '--time'"),
+        ("ingest t.cm p.csv --true is_fraud", "give --time"),
         ("matrix p.csv --true is_fraud --pred score", "looks like a score"),
         ("matrix p.csv --true is_fraud --pred is_fraud --plot no/such.png", "no/such.png"),
         ("export s.cm -o no/such.parquet", "no/such.parquet"),

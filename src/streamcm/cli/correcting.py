@@ -9,8 +9,9 @@ lazy import pyarrow as pa
 import streamcm
 from streamcm.cli import options, output
 from streamcm.errors import InputError
-lazy from streamcm.ingesting.commands import opened
+lazy from streamcm.ingesting.input import opened, stated
 lazy from streamcm.values.ids import as_ids
+lazy from streamcm.values.labels import from_option
 
 _yes = click.option("--yes", is_flag=True, help="Do not ask. Without a terminal, it is needed.")
 
@@ -69,7 +70,7 @@ def delete(store: str, yes: bool, **choices: Any) -> None:
 @options.spelling
 def forget(store: str, files: tuple[str, ...], id: str, yes: bool, **spelling: Any) -> None:
     """Erase the ids that some files list from every file of a store. The counts stay."""
-    with opened(files, {"id": id}, spelling, None) as given:
+    with opened(files, stated({"id": id, **spelling}), None) as given:
         parts = [
             ids for _, batches in given.scan(lambda batch: as_ids(batch["id"])) for ids in batches
         ]
@@ -96,5 +97,5 @@ def alter(store: str, presume: str | None, **choices: Any) -> None:
     if presume is None and not any(choices.values()):
         raise InputError("give --add-by, --matures, --presume or --keep-ids")
     target = streamcm.Store(store)
-    changed = target.alter(presume=options.as_label(presume, target.template().labels), **choices)
+    changed = target.alter(presume=from_option(presume, target.template().labels), **choices)
     output.say(f"{store}: {'altered' if changed else 'it has these settings; nothing changed'}")

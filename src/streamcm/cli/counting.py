@@ -2,7 +2,6 @@
 
 import os
 from typing import Any
-lazy from decimal import Decimal
 
 import click
 lazy from matplotlib.figure import Figure
@@ -11,10 +10,12 @@ import streamcm
 from streamcm import text
 from streamcm.cli import options, output
 from streamcm.errors import InputError
-lazy from streamcm import ConfusionMatrix, limits
+lazy from streamcm import ConfusionMatrix
 lazy from streamcm.ingesting import commands
+lazy from streamcm.ingesting.input import opened, stated
 lazy from streamcm.ingesting.matrices import count_matrix
 lazy from streamcm.ingesting.taken import Taken
+lazy from streamcm.values.labels import from_option
 
 
 def _bar(size: int) -> Any:
@@ -42,7 +43,15 @@ def matrix(
 
     The columns of a file default to y_true and y_pred.
     """
-    cm, notes = _stored(files, threshold, model, given) or _counted(files, threshold, given)
+    given = stated(given)
+    if (stored := _stored(files, given)) is None:
+        if model is not None:
+            raise InputError("--model is for a store: choose the rows of a file with --sql")
+        cm, notes = _counted(files, threshold, given)
+    elif given:
+        raise InputError(f"`{next(iter(given))}` is for rows, but {files[0]} holds counts")
+    else:
+        cm, notes = _summed(stored, files[0], threshold, model)
     if plot:
         side = 3.5 + 0.4 * min(len(cm.labels), 20)
         figure = Figure(figsize=(side + 1.2, side), layout="constrained")
@@ -62,28 +71,35 @@ def matrix(
             output.note(line)
 
 
-def _stored(
-    files: tuple[str, ...], threshold: float | None, model: str | None, given: dict[str, Any]
-) -> tuple[ConfusionMatrix, list[str]] | None:
+def _stored(files: tuple[str, ...], given: dict[str, Any]) -> Any:
+    """What a store or a snapshot holds, or None if the files are rows to count."""
     path = files[0]
-    if len(files) > 1 or any(given[name] for name in ("y_true", "y_pred", "y_score")):
+    if len(files) > 1:
         return None
     if path.startswith("s3://") or os.path.isfile(os.path.join(path, "settings.json")):
-        found = streamcm.Store(path).read()
-    elif os.path.isfile(path) and _is_snapshot(path):
-        found = streamcm.read_parquet(path)
-    else:
-        return None
-    if isinstance(found, streamcm.ScoreHistogram):
+        return streamcm.Store(path).read()
+    names_columns = given.keys() & {"y_true", "y_pred", "y_score", "sql"}
+    is_snapshot = not names_columns and os.path.isfile(path) and _is_snapshot(path)
+    return streamcm.read_parquet(path) if is_snapshot else None
+
+
+def _summed(
+    counts: Any, path: str, threshold: float | None, model: str | None
+) -> tuple[ConfusionMatrix, list[str]]:
+    if isinstance(counts, streamcm.MultiLabelConfusionMatrix):
+        raise InputError(f"{path} holds a matrix for each label: read it with read_parquet")
+    if model is not None and not isinstance(counts, streamcm.Timeline):
+        raise InputError(f"--model is for a store, but {path} holds no models")
+    if isinstance(counts, streamcm.ScoreHistogram):
         if threshold is None:
             raise InputError(f"{path} holds scores, which need a --threshold")
-        return found.at(threshold), []
-    if isinstance(found, streamcm.MultiLabelConfusionMatrix):
-        raise InputError(f"{path} holds a matrix for each label: read it with read_parquet")
-    if not isinstance(found, streamcm.Timeline):
-        return found, []
-    cm, notes = found.matrix(model=model, threshold=threshold), []
-    for row in found.metrics("all", model=model, threshold=threshold).to_pylist()[:1]:
+        return counts.at(threshold), []
+    if isinstance(counts, streamcm.ConfusionMatrix):
+        if threshold is not None:
+            raise InputError(f"--threshold is for scores, but {path} holds none")
+        return counts, []
+    cm, notes = counts.matrix(model=model, threshold=threshold), []
+    for row in counts.metrics("all", model=model, threshold=threshold).to_pylist()[:1]:
         if row["unlabelled"]:
             notes.append(f"{row['unlabelled']:,} unlabelled rows are left out.")
         if row.get("status") == "provisional":
@@ -103,46 +119,33 @@ def _is_snapshot(path: str) -> bool:
 def _counted(
     files: tuple[str, ...], threshold: float | None, given: dict[str, Any]
 ) -> tuple[ConfusionMatrix, list[str]]:
-
-    if given["y_pred"] and given["y_score"]:
+    has_score = "y_score" in given
+    if has_score and "y_pred" in given:
         raise InputError("give --pred or --score, not both")
-    if bool(given["y_score"]) != (threshold is not None):
+    if has_score != (threshold is not None):
         raise InputError("--score and --threshold go together")
-    given["y_true"] = given["y_true"] or "y_true"
-    given["y_pred"] = None if given["y_score"] else given["y_pred"] or "y_pred"
-    labels = given.pop("labels")
-    empty = streamcm.ConfusionMatrix(
-        labels, options.as_label(given.pop("pos_label"), labels), missing="skip"
-    )
-    names = {name: given.pop(name) for name in ("y_true", "y_pred", "y_score", "w")}
-    with commands.opened(files, names, given, labels, progress=_bar) as data:
+    labels = given.pop("labels", [0, 1] if has_score else None)
+    pos_label = from_option(given.pop("pos_label", None), labels)
+    if has_score and labels == [0, 1] and isinstance(pos_label, str):
+        raise InputError(f"--pos-label is {pos_label!r}: list the classes with --labels")
+    empty = streamcm.ConfusionMatrix(labels, pos_label, missing="skip")
+    defaults = {"y_true": "y_true"} | ({} if has_score else {"y_pred": "y_pred"})
+    with opened(files, defaults | given, labels, progress=_bar) as data:
         cm = count_matrix(empty, data, threshold)
     return cm, [f"{cm.skipped:,} unlabelled rows are left out."] if cm.skipped else []
-
-
-def _edges(_: Any, __: Any, value: str | None) -> list[float] | None:
-
-    if value is None:
-        return None
-    try:
-        low, high, step = map(Decimal, value.split(":"))
-        count = int((high - low) / step) + 1
-    except ArithmeticError, ValueError:
-        raise click.BadParameter(f"{value!r} is not of the form LOW:HIGH:STEP.") from None
-    return [float(low + i * step) for i in range(min(count, limits.EDGES + 1))]
 
 
 @click.command()
 @click.argument("store")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@options.column("--time", "time", "When the prediction was made.", required=True)
+@options.column("--time", "time", "When the prediction was made.")
 @options.outcomes
 @click.option("--by", metavar="COL", multiple=True, help="A segment, such as the country.")
 @click.option("--every", metavar="1h", help="The length of the stored windows.  [default: 1h]")
 @options.column("--amount", "amount", "The money at stake.")
 @click.option("--model", metavar="NAME", help="The model's name.")
 @options.column("--model-column", "model_column", "The model's name, row by row.")
-@click.option("--edges", metavar="0:999:1", callback=_edges, help="Bins for scores outside [0, 1].")
+@click.option("--edges", metavar="0:999:1", help="Bins for scores outside [0, 1].")
 @options.column("--id", "id", "Log the rows by id, for `streamcm label` to join later.")
 @options.column("--label-time", "label_time", "When the label became known.")
 @options.column("--observable", "observable", "False where silence says nothing: blocked payments.")
@@ -157,10 +160,9 @@ def ingest(store: str, files: tuple[str, ...], **given: Any) -> None:
     """Count Parquet, CSV, JSON Lines or xlsx files into a store.
 
     A FILE may be a folder, a glob, or - for standard input. Rows that the store holds, from a file
-    of any name, never count twice. Settings that are left out come from the store.
+    of any name, never count twice. Settings that are left out come from the store. So do
+    the columns of its last ingest, unless --time and --pred or --score are given.
     """
-    labels = given["labels"] or streamcm.Store(store).template().labels
-    given |= {name: options.as_label(given[name], labels) for name in ("pos_label", "presume")}
     given["by"] = given["by"] or None
     _say(commands.ingest(store, files, **given, progress=_bar))
 
@@ -169,7 +171,8 @@ def ingest(store: str, files: tuple[str, ...], **given: Any) -> None:
 @click.argument("store")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @options.column("--id", "id", "The id of the prediction.", required=True)
-@options.column("--true", "y_true", "The label.", required=True)
+@options.column("--true", "y_true", "The label.")
+@click.option("--value", metavar="L", help="The label of every row, as in a feed of frauds.")
 @options.column("--time", "time", "When the label became known.")
 @click.option("--known-at", metavar="TIME", help="The same, for all rows.  [default: now]")
 @options.labels

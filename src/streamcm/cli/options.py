@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-lazy from streamcm.values.labels import from_list, from_text
+lazy from streamcm.values.labels import from_list
 
 type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -63,12 +63,6 @@ def _shell_word(text: str) -> str:
     return '"' + re.sub(r'["$`\\]', r"\\\g<0>", text).replace("!", "\"'!'\"") + '"'
 
 
-def as_label(text: str | None, labels: Any = None) -> Any:
-    """A label that was typed, read as a file's cell is. A marker such as `NA` stays a word."""
-    label = text and from_text(text, labels or ())
-    return text if label is None else label
-
-
 def _label_list(_: Any, __: Any, text: str | None) -> list[Any] | None:
     return None if text is None else from_list(text.split(","))
 
@@ -99,9 +93,7 @@ outcomes = together(
 )
 
 spelling = together(
-    click.option(
-        "--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8."
-    ),
+    click.option("--encoding", metavar="NAME", help="Of text files, if not UTF-8."),
     click.option(
         "--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates like 01/02/2026."
     ),
@@ -113,7 +105,9 @@ spelling = together(
     ),
     click.option("--tz", metavar="ZONE", help="Of times that name no zone.  [default: UTC]"),
     click.option("--sheet", metavar="NAME", help="Of an xlsx file."),
-    click.option("--sql", metavar="QUERY", help="Read this query's result. The files are `input`."),
+    click.option(
+        "--sql", metavar="QUERY", help="Read this query's result. In it, the files are 'input'."
+    ),
 )
 
 period = together(

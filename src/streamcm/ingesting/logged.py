@@ -1,7 +1,6 @@
 """Files with ids: their predictions and labels go into the logs, but for those that are there."""
 
 import collections
-import itertools
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,6 @@ import numpy as np
 from streamcm import threads
 from streamcm.counts.rows import Rows
 from streamcm.errors import InputError
-from streamcm.ingesting.input import Input
 from streamcm.ingesting.offers import Offers, Summary
 from streamcm.ingesting.taken import Taken
 from streamcm.readers import Source
@@ -21,10 +19,8 @@ from streamcm.store.log_rows import constant, in_order
 from streamcm.store.overlap import Offer
 from streamcm.store.samples import share_rows
 from streamcm.store.transaction import Transaction
-from streamcm.timeline.encoder import Encoder
 from streamcm.timeline.settings import recoding
 from streamcm.values import times
-from streamcm.values.columns import cut
 from streamcm.values.ids import as_ids
 
 
@@ -33,19 +29,19 @@ def spill_file() -> IO[bytes]:
     return tempfile.SpooledTemporaryFile(64 << 20)
 
 
-def _kept(file: IO[bytes], rows: Rows) -> int:
+def kept(file: IO[bytes], rows: Rows) -> int:
     place = file.seek(0, 2)
     pickle.dump(rows, file, 5)
     return place
 
 
-def _fetched(file: IO[bytes], places: Iterable[int]) -> Iterator[Rows]:
+def fetched(file: IO[bytes], places: Iterable[int]) -> Iterator[Rows]:
     for place in places:
         file.seek(place)
         yield pickle.load(file)
 
 
-def _sorted(parts: Iterable[Rows]) -> Iterator[Rows]:
+def in_logs(parts: Iterable[Rows]) -> Iterator[Rows]:
     """As many rows at a time as make one log."""
     return threads.in_order(in_order, Rows.regrouped(parts, logs.ROWS * 7 // 8))
 
@@ -59,7 +55,7 @@ class Predictions:
         for source, batches in offers.given.scan(self._code):
             summaries = []
             for rows, summary in batches:
-                self._places[source].append(_kept(spill, rows))
+                self._places[source].append(kept(spill, rows))
                 summaries.append(summary)
             offers.add(source, summaries, None)
 
@@ -96,7 +92,7 @@ class Predictions:
                 for item in files.items()
                 for rows in self._rows(change, *item, known_at, earlier)
             )
-            for rows in _sorted(parts):
+            for rows in in_logs(parts):
                 known = change.logs.history(rows)
                 change.log(news.predictions(change.logs, rows, known, began, tally), known)
             for offer in files.values():
@@ -123,7 +119,7 @@ class Predictions:
             if s.origin and s.sample and (s.origin.known_at or 0) > known_at
             and (share_rows(s.sample, offer.sample) or {*s.sample.edges} & {*offer.sample.edges})
         ]  # fmt: skip
-        for rows in _fetched(self._spill, self._places[source]):
+        for rows in fetched(self._spill, self._places[source]):
             rows = recode(own.without(rows, offer.excluded))
             if "y_true" in own.given.names:
                 stale = np.full(len(rows), offer.key is None and self._known_at is None)
@@ -137,7 +133,7 @@ class Predictions:
             tally[k] for k in ("new", "known", "changed")
         )
         tally["known"] += left_out
-        lines = [_tallied(tally, "rows")]
+        lines = [tallied(tally, "rows")]
         if replaced := sum(offer.replaced for offer in offers):
             lines.append(f"They take the place of {replaced:,} rows that were counted without ids.")
         if left_out:
@@ -159,50 +155,7 @@ class Predictions:
         return Taken(tally["new"], tally["known"], tally["changed"], 0, lines)
 
 
-class Labels:
-    """Making one reads the files. Labels with no time of their own are dated `known_at`."""
-
-    def __init__(self, given: Input, encoder: Encoder, known_at: int, spill: IO[bytes]) -> None:
-        self._encoder, self._known_at, self._spill = encoder, known_at, spill
-        self._places = [
-            _kept(spill, rows) for _, batches in given.scan(self._code) for rows in batches
-        ]
-
-    def _code(self, batch: dict[str, Any]) -> Rows:
-        ids, size = as_ids(batch["id"]), len(batch["id"])
-        truth = self._encoder.labels.encode(cut(batch["y_true"], 0, size), "y_true")
-        if "time" not in batch:
-            return log_rows.labels(ids, truth, constant(self._known_at, size), is_own_time=False)
-        return log_rows.labels(ids, truth, times.instants(cut(batch["time"], 0, size), "time"))
-
-    def plan(self, change: Transaction) -> Taken:
-        change.view.check_fit(self._encoder.settings, has_predictions=False)
-        if not change.view.exists:
-            change.use(self._encoder.settings)
-        change.absorb_logs()
-        tally, examples = collections.Counter[str](), list[str]()
-        recode = recoding(self._encoder.settings.labels, {}, change.settings.labels, {})
-        for rows in _sorted(_fetched(self._spill, self._places)):
-            rows = rows.replace({"truth": recode(Rows({"truth": rows["truth"]}))["truth"]})
-            known = change.logs.history(rows)
-            added, unmatched = news.labels(change.logs, rows, known, tally)
-            change.log(added, known)
-            examples += unmatched["id"][:3].tolist()
-        shown = ", ".join(map(repr, itertools.islice(dict.fromkeys(examples), 3)))
-        lonely = (
-            f"unmatched: {tally['unmatched']:,}"
-            + f" have no prediction so far, such as {shown}" * bool(examples)
-        )
-        return Taken(
-            tally["new"],
-            tally["known"],
-            tally["changed"],
-            tally["unmatched"],
-            [_tallied(tally, "labels"), lonely],
-        )
-
-
-def _tallied(tally: news.Tally, what: str) -> str:
+def tallied(tally: news.Tally, what: str) -> str:
     new, known, changed = tally["new"], tally["known"], tally["changed"]
     line = f"{new + known + changed:,} {what}: {new:,} new, {known:,} known, {changed:,} changed"
     return line if new or changed else f"{line}; nothing changed"

@@ -168,7 +168,7 @@ class Offers:
             head.thresholds = newest(
                 [head.thresholds, {model or "": used for model in offer.origin.models}]
             )
-            head.columns = dict(self.given.names)
+            head.columns = dict(self.given.remembered)
 
 
 def _used(codes: Array) -> Array:

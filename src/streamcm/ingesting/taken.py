@@ -13,6 +13,7 @@ class Taken:
     changed: int  # rows that took the place of earlier ones, or overturned a label
     unmatched: int  # of the labels, those that have no prediction so far
     lines: Sequence[str]
+    without_money: int = 0  # rows whose amount is missing or negative
 
     def __repr__(self) -> str:
         return "\n".join(self.lines)

@@ -6,9 +6,10 @@ those. A spelling (`labels`, `numbers`, `times`) settles what only a whole colum
 tell, such as its decimal mark. What a value then is, `streamcm.values` says.
 """
 
+from streamcm.readers.advice import Advice
 from streamcm.readers.finding import sources
 from streamcm.readers.options import Column, Kind, Options
 from streamcm.readers.pieces import Source
 from streamcm.readers.scanning import scan
 
-__all__ = ["Column", "Kind", "Options", "Source", "scan", "sources"]
+__all__ = ["Advice", "Column", "Kind", "Options", "Source", "scan", "sources"]

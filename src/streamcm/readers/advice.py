@@ -1,6 +1,7 @@
 """The query that gets past a refused value, for the message that refuses it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from streamcm.values import times
 from streamcm.values.bins import scale
 from streamcm.values.columns import is_text
 from streamcm.values.ids import NO_IDS
-from streamcm.values.labels import from_text
+from streamcm.values.labels import Label, from_text
 from streamcm.values.text import MISSING_MARKERS
 
 RAGGED = "is_ragged"  # in a query: whether a row of a CSV file has too few or too many fields
@@ -40,6 +41,13 @@ class Advice:
 
     def replacing(self, value: str) -> str:
         return argument("sql", f"SELECT * REPLACE ({value} AS {self.column}) FROM {self._rows}")
+
+    def mapping(self, values: Sequence[Label]) -> str:
+        """With a ? for what each value is to become."""
+        text = f"{self.column}::VARCHAR"
+        cases = (f"WHEN {literal(v) if isinstance(v, str) else v} THEN '?'" for v in values)
+        subject = text if isinstance(values[0], str) else f"{self.column}::DOUBLE"
+        return self.replacing(f"CASE {subject} {' '.join(cases)} ELSE {text} END")
 
     def without_ragged(self) -> str:
         complete = f"SELECT * FROM input WHERE NOT {RAGGED}"
@@ -116,14 +124,10 @@ def _mapping(advice: Advice, given: pa.Array, column: Column, options: Options) 
         return ""
     # Where a label is absent, the others may mean something else too: 1 beside -1 may be a 0.
     has_all = {from_text(text, known or ()) for text in values} >= set(known or ())
-    cases = " ".join(
-        f"WHEN {literal(text)} THEN '?'" for text in (strangers if has_all else values)
-    )
-    text = f"{advice.column}::VARCHAR"
-    query = advice.replacing(f"CASE {text} {cases} ELSE {text} END")
+    query = advice.mapping(strangers if has_all else values)
     if column.kind == "flag":
         return f": put true or false for each ? in {query}"
     mapping = f": put a label, or nothing for none, for each ? in {query}"
     if strangers != values:
         return mapping
-    return f"{mapping}, or name the labels of a new store with `labels` and `pos_label`"
+    return f"{mapping}, or, unless a store has others, give these as `labels` and `pos_label`"

@@ -117,7 +117,8 @@ class Timeline(Accumulator):
     @property
     def models(self) -> list[str | None]:
         """The models that have counts, sorted. None stands for rows that named no model."""
-        used, names = np.unique(self.cells()["model"]), self.codebooks["model"]
+        cells, names = self.cells(), self.codebooks["model"]
+        used = np.flatnonzero(kernel.add_up(cells["model"], cells["n"], len(names)))
         return [names.values[code] for code in used[np.argsort(names.ranks()[used])]]
 
     @property

@@ -54,6 +54,12 @@ def from_text(spelled: str, labels: Sequence[Label] = ()) -> Label | float | Non
     return None if _is_marker(spelled, labels) else _number(spelled)
 
 
+def from_option(value: Any, labels: Sequence[Label] | None) -> Any:
+    """A label that was typed, read as a cell is. But a marker such as `NA` is not dropped."""
+    label = from_text(value, labels or ()) if isinstance(value, str) else None
+    return value if label is None else label
+
+
 def from_list(names: Sequence[str]) -> list[Label]:
     """The labels that an option lists. Words stay words, since they were asked for.
 
