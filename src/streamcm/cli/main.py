@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import check, correcting, counting, demo, metrics, options, report, upkeep
+from streamcm.cli import check, correcting, counting, demo, metrics, options, report, rows, upkeep
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -61,6 +61,7 @@ for _command in (
     counting.label,
     metrics.metrics,
     check.check,
+    rows.rows,
     report.report,
     report.serve,
     correcting.info,

@@ -29,7 +29,7 @@ from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
 from streamcm.values.columns import as_column, cut
 from streamcm.values.ids import as_ids
-lazy from streamcm.store import merging
+lazy from streamcm.store import listing, merging
 lazy from streamcm.store.info import Info, info
 
 
@@ -172,6 +172,33 @@ class Store:
     def unmatched(self, limit: int | None = None) -> pa.Table:
         """The `id`, `y_true` and `time` of labels that have no prediction."""
         return self.viewed(lambda view: totals.unmatched(view, limit))
+
+    def rows(
+        self, outcome: str | None = None, *, id: Any = None, top: int | None = 50,
+        threshold: float | None = None, passed_by: Any = None, random: bool = False,
+        start: Any = None, end: Any = None, last: Any = None, as_of: Any = None,
+        where: Mapping[str, Any] | None = None, model: Any = None,
+    ) -> pa.Table:  # fmt: skip
+        """The logged payments, largest amounts first. docs/rows.md lists the columns.
+
+        Parameters
+        ----------
+        outcome
+            "tp", "fp", "fn", "tn", "unlabelled", or "unreviewed" for alerts that have no label.
+        id
+            In place of a list, all the predictions and labels of this payment.
+        top
+            How many to list. None is all.
+        passed_by
+            Only payments that this other model scored too, and raised no alert on.
+        random
+            A random sample in place of the largest amounts. It is the same on every call.
+        threshold, start, end, last, as_of, where, model
+            As for `Timeline.metrics`.
+        """
+        query = Query(start, end, last, as_of, None, where, model)
+        wanted = listing.Wanted(outcome, threshold, passed_by, top, random)
+        return self.viewed(lambda view: listing.rows(view, query, wanted, id))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the totals as one tidy Parquet file: the table of `Timeline.to_arrow`."""
