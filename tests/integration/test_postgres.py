@@ -110,6 +110,6 @@ def test_payments_and_disputes_give_what_postgres_counts(cursor, tmp_path):
     failing = f"SELECT *, 1 / ({ROWS} - row_number() OVER ()) FROM payments"
     with pytest.raises(ValueError, match="division by zero"):
         streamcm.ingest(
-            labelled, query(cursor, failing), time="created", y_score="score", model="v2"
+            labelled, query(cursor, failing), time="created", y_score="score", threshold=0.5
         )
     assert figures(labelled) == expected
