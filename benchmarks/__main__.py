@@ -10,7 +10,7 @@ import duckdb
 from benchmarks.harness import HEADER
 
 RACES = ("counting", "files", "serving", "late")
-SUITES = (*RACES, "expected", "alarms", "report", "engines", "survey")
+SUITES = (*RACES, "expected", "alarms", "explain", "report", "engines", "survey")
 
 if __name__ == "__main__":
     chosen, sys.argv[1:] = sys.argv[1:] or SUITES, []

@@ -6,6 +6,7 @@ lazy import streamcm.prometheus as prometheus  # noqa: F401
 lazy import streamcm.river as river  # noqa: F401
 lazy import streamcm.spark as spark  # noqa: F401
 lazy from streamcm.alarms import Verdict, check
+lazy from streamcm.analysis.explain import explain
 lazy from streamcm.counts.accumulator import merge
 lazy from streamcm.errors import InputError, RowError, StoreError
 lazy from streamcm.ingesting.commands import ingest, label
@@ -33,6 +34,7 @@ __all__ = [
     "Verdict",
     "check",
     "confusion_matrix",
+    "explain",
     "ingest",
     "label",
     "merge",

@@ -7,7 +7,18 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import check, correcting, counting, demo, metrics, options, report, rows, upkeep
+from streamcm.cli import (
+    check,
+    correcting,
+    counting,
+    demo,
+    explain,
+    metrics,
+    options,
+    report,
+    rows,
+    upkeep,
+)
 from streamcm.errors import InputError
 from streamcm.text import printable
 
@@ -61,6 +72,7 @@ for _command in (
     counting.label,
     metrics.metrics,
     check.check,
+    explain.explain,
     rows.rows,
     report.report,
     report.serve,
