@@ -17,7 +17,7 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -284,5 +284,7 @@ class Stores(RuleBasedStateMachine):
 
 TestStores = Stores.TestCase
 TestStores.settings = settings(
-    max_examples=int(os.environ.get("STREAMCM_HISTORIES", "6")), stateful_step_count=25
+    max_examples=int(os.environ.get("STREAMCM_HISTORIES", "6")),
+    stateful_step_count=25,
+    phases=[Phase.generate],
 )

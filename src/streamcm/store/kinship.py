@@ -146,9 +146,16 @@ def _reshuffled(
         )
         return together + [([at], sample) for at, sample in samples.items()]
 
-    return {
-        pair
-        for (ours, a), (theirs, b) in itertools.product(parts(news), parts(known))
-        if len(ours) + len(theirs) > 2 and a.have_equal_sums(b)
-        for pair in itertools.product(ours, theirs)
-    }
+    pairs: set[tuple[int, int]] = set()
+    for (ours, a), (theirs, b) in itertools.product(parts(news), parts(known)):
+        if len(ours) + len(theirs) > 2 and a.have_equal_sums(b):
+            # Another shard may be among the parts: the sums differ wherever that has rows.
+            equal = a.slots["first"][np.isin(a.slots["sum"], b.slots["sum"])] // a.length
+            span = max(a.first, b.first), min(a.last, b.last)
+            pairs.update(
+                itertools.product(
+                    [at for at in ours if news[at].lies_in(equal, *span)],
+                    [at for at in theirs if known[at].lies_in(equal, *span)],
+                )
+            )
+    return pairs

@@ -86,6 +86,11 @@ class Sample:
             np.isin(self.slots["sum"], other.slots["sum"]), _inside(self, other, self.length)
         )
 
+    def lies_in(self, slots: Array, first: int, last: int) -> bool:
+        """Whether most of its slots between two times are among those with some numbers."""
+        own = self.slots["first"][(self.slots["first"] >= first) & (self.slots["last"] <= last)]
+        return _are_most(np.isin(own // self.length, slots), len(own))
+
     def chance(self, rows: Array | int) -> Array:
         """That a given row equals any of so many unrelated ones in its slot."""
         return np.minimum(rows * min(self.tick / self.length, 1) * self.sameness, 1)
