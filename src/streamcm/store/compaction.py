@@ -23,17 +23,19 @@ _SOURCES = 2 << 20  # bytes in a full file of sources
 def tidy(backend: Backend) -> None:
     """Compact if it is due. A write has succeeded, and an error would make its caller repeat it."""
     try:
-        view = consistently(backend, lambda view: view)
-        waiting = len(view.loose_counts) + len(view.loose_logs)
-        is_due = (
-            max(waiting, *map(len, _foldable(view.head.files, False)), 0) >= LOOSE
-            or any(map(_is_old, view.head.files))
-            or pruning.expired(view) is not None
-        )
-        if is_due and leases.take(view):
+        if consistently(backend, lambda view: _is_due(view) and leases.take(view)):
             compact(backend, whole=False)
     except OSError as error:
         logger.warning("%s could not be compacted: %s", backend.url, error)
+
+
+def _is_due(view: View) -> bool:
+    waiting = len(view.loose_counts) + len(view.loose_logs)
+    return (
+        max(waiting, *map(len, _foldable(view.head.files, False)), 0) >= LOOSE
+        or any(map(_is_old, view.head.files))
+        or pruning.expired(view) is not None
+    )
 
 
 def compact(backend: Backend, whole: bool) -> None:
@@ -45,7 +47,7 @@ def compact(backend: Backend, whole: bool) -> None:
             "pruned, so they cannot be told from duplicates",
             *(backend.url, passed_over, times.iso(view.head.pruned or 0)),
         )
-    if (before := pruning.expired(view)) is not None:
+    if view.head.keep_ids and (before := consistently(backend, pruning.expired)) is not None:
         transact(backend, functools.partial(pruning.prune, before=before))
     if whole:
         consistently(backend, sweep)
