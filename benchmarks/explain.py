@@ -54,7 +54,7 @@ def simulate(seed, cause, metric="recall", *, days=21, frauds=85, per_card=1, la
     rhythm = 1 + 0.15 * np.sin(np.arange(total) * 2 * np.pi / 7)[:, None]
     volume = worlds.drifting(seed, 0.1)[:total, None] * rhythm
     if wander:
-        drifts = [worlds.drifting([seed, at], wander)[:total] for at in range(shape[0])]
+        drifts = [worlds.drifting(random.integers(2**32), wander)[:total] for at in range(shape[0])]
         volume = volume * np.transpose(drifts)[:, codes["country"]]
 
     def draw(rate):
