@@ -6,6 +6,7 @@ lazy import streamcm.prometheus as prometheus  # noqa: F401
 lazy import streamcm.river as river  # noqa: F401
 lazy import streamcm.spark as spark  # noqa: F401
 lazy from streamcm.alarms import Verdict, check
+lazy from streamcm.analysis.compare import Comparison, compare
 lazy from streamcm.analysis.explain import explain
 lazy from streamcm.counts.accumulator import merge
 lazy from streamcm.errors import InputError, RowError, StoreError
@@ -22,6 +23,7 @@ lazy from streamcm.timeline.timeline import Timeline
 
 __version__ = "0.2.0"
 __all__ = [
+    "Comparison",
     "ConfusionMatrix",
     "InputError",
     "Monitor",
@@ -33,6 +35,7 @@ __all__ = [
     "Timeline",
     "Verdict",
     "check",
+    "compare",
     "confusion_matrix",
     "explain",
     "ingest",

@@ -9,6 +9,7 @@ import click
 import streamcm
 from streamcm.cli import (
     check,
+    compare,
     correcting,
     counting,
     demo,
@@ -73,6 +74,7 @@ for _command in (
     metrics.metrics,
     check.check,
     explain.explain,
+    compare.compare,
     rows.rows,
     report.report,
     report.serve,

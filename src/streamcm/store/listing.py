@@ -13,12 +13,10 @@ from streamcm.errors import InputError
 from streamcm.store import format1, log_rows, totals
 from streamcm.store.join import Join, last_of
 from streamcm.store.log_rows import LABEL, in_order
-from streamcm.store.payments import Payments
+from streamcm.store.payments import Payments, uncounted_selection
 from streamcm.store.view import View
-from streamcm.timeline.encoder import Encoder
 from streamcm.timeline.query import Query
 from streamcm.timeline.settings import Settings, column_name
-from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
 from streamcm.values.codebook import label_array
 from streamcm.values.columns import Array
@@ -52,9 +50,7 @@ def rows(view: View, query: Query, wanted: Wanted, id: Any) -> pa.Table:
             f"{view.backend.url} holds counts and no ids, so it has no payments to list: "
             "ingest with `id`, or log predictions with a Monitor"
         )
-    uncounted = Timeline.of(Encoder(view.settings))
-    uncounted.latest_event = view.latest_event
-    payments = Payments(view, uncounted.select(query))
+    payments = Payments(view, uncounted_selection(view, query))
     if id is None:
         table = _Search(payments, wanted).table()
     elif wanted == Wanted(None, None, None, wanted.top, False):

@@ -13,9 +13,19 @@ from streamcm.store.log_file import ERASURES, LABELS, PREDICTIONS
 from streamcm.store.log_rows import among
 from streamcm.store.logs import ROWS, Logs
 from streamcm.store.view import View
+from streamcm.timeline.encoder import Encoder
+from streamcm.timeline.query import Query
 from streamcm.timeline.selection import Selection
 from streamcm.timeline.tables import ALL
+from streamcm.timeline.timeline import Timeline
 from streamcm.values.columns import Array
+
+
+def uncounted_selection(view: View, query: Query) -> Selection:
+    """A query's checked range and choices, without reading any counts."""
+    timeline = Timeline.of(Encoder(view.settings))
+    timeline.latest_event = view.latest_event
+    return timeline.select(query)
 
 
 class Payments:

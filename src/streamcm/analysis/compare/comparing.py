@@ -1,0 +1,141 @@
+"""`streamcm.compare`: gathers the evidence, and comes to a verdict."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from streamcm.analysis.compare import settling
+from streamcm.analysis.compare.estimates import Difference, Estimates, estimates
+from streamcm.analysis.compare.evidence import Evidence
+from streamcm.analysis.compare.paired import paired
+from streamcm.analysis.compare.period import Period
+from streamcm.analysis.compare.result import Comparison, Finding, Outcome, worded
+from streamcm.analysis.compare.unpaired import unpaired
+from streamcm.errors import InputError
+from streamcm.store import totals
+from streamcm.store.payments import uncounted_selection
+from streamcm.store.store import Store
+from streamcm.store.view import View
+from streamcm.timeline.history import history_needed
+from streamcm.timeline.query import Query
+from streamcm.timeline.tables import ALL
+from streamcm.timeline.timeline import Timeline
+
+_TOLERATED = 0.02  # a loss of recall that may hide behind a clear gain in precision
+
+
+def compare(
+    store: Any, champion: Any, challenger: Any, *, same_alerts: bool = False, start: Any = None,
+    end: Any = None, last: Any = None, as_of: Any = None, where: Mapping[str, Any] | None = None,
+) -> Comparison:  # fmt: skip
+    """Whether the challenger will turn out better than the champion, once all labels have come.
+
+    Parameters
+    ----------
+    store
+        A Store or its location. A Timeline has no ids, so only its counts can be compared.
+    champion, challenger
+        The names of two models. They are compared on the days on which both ran.
+    same_alerts
+        Give the challenger the threshold at which it raises as many alerts as the champion.
+    start, end, last, as_of, where
+        As for `Timeline.metrics`.
+    """
+    query, names = Query(start, end, last, as_of, None, where), (champion, challenger)
+    if isinstance(store, Timeline):
+        return _compared(store, None, query, names, same_alerts)
+    return Store(store).viewed(
+        lambda view: _compared(_read(view, query), view, query, names, same_alerts)
+    )
+
+
+def _read(view: View, query: Query) -> Timeline:
+    """The chosen period, and as much before it as the delays are learnt from."""
+    selection = uncounted_selection(view, query)
+    if selection.start is None:
+        return totals.timeline(view)
+    before = history_needed(view.settings) // view.settings.step
+    return totals.timeline(view, (min(selection.start, selection.now) - before, ALL[1]))
+
+
+def _compared(
+    timeline: Timeline, view: View | None, query: Query, names: tuple[Any, Any], same_alerts: bool
+) -> Comparison:
+    if len(timeline.labels) != 2:
+        raise InputError(f"there are {len(timeline.labels)} labels, and compare needs exactly two")
+    period = Period.of(timeline, query, names)
+    pairs = paired(view, period, same_alerts) if view is not None and view.has_ids else None
+    evidence, threshold = pairs or unpaired(period, same_alerts)
+    champion, challenger = (timeline.codebooks["model"].values[code] for code in period.models)
+    alerts = evidence.is_alert @ evidence.w[0]
+    comparison = Comparison(
+        method="paired" if pairs else "counts",
+        champion=champion,
+        challenger=challenger,
+        start=period.query.start,
+        end=period.query.end,
+        threshold=threshold,
+        champion_alerts=float(alerts[0]),
+        challenger_alerts=float(alerts[1]),
+        unreviewed_alerts=int(evidence.awaits_review.sum()) if pairs else None,
+    )
+    judge = _without_delays if evidence.unknown else _with_delays
+    return worded(*judge(comparison, evidence, period))
+
+
+def _with_delays(
+    comparison: Comparison, evidence: Evidence, period: Period
+) -> tuple[Comparison, Finding]:
+    figures = estimates(evidence)
+    outcome, finding = _verdict(figures)
+    fields: dict[str, Any] = {"verdict": outcome}
+    for name in ("recall", "precision", "money_caught"):
+        if figure := getattr(figures, name):
+            limit = float("inf") if name == "money_caught" else 1.0
+            low, high = (min(max(end, -limit), limit) for end in figure.ends())
+            fields |= {f"{name}_difference_low": low, f"{name}_difference_high": high}
+            fields |= {f"{name}_difference": figure.value, f"champion_{name}": figure.champion}
+            fields[f"challenger_{name}"] = figure.challenger
+    if (recall := figures.recall) is None:
+        fields["note"] = "too few of these payments are known to be positive"
+    elif finding is Finding.TOO_FEW:
+        fields["days_to_settle"] = settling.days(evidence, recall, figures.known, period.is_ongoing)
+        fields["alerts_to_review"] = settling.reviews(evidence, recall, figures.known)
+    return dataclasses.replace(comparison, **fields), finding
+
+
+def _without_delays(
+    comparison: Comparison, evidence: Evidence, _: Period
+) -> tuple[Comparison, Finding]:
+    """A verdict still holds if no labels that may yet come could overturn it."""
+    comparison = dataclasses.replace(comparison, note=evidence.unknown)
+    if evidence.is_paired:
+        one, other = (_verdict(estimates(evidence.at_best_for(model)))[0] for model in (0, 1))
+        if one == other != "undecided":
+            return dataclasses.replace(comparison, verdict=one), Finding.IN_ANY_CASE
+    to_review = comparison.unreviewed_alerts or None
+    return dataclasses.replace(comparison, alerts_to_review=to_review), Finding.UNKNOWN
+
+
+def _verdict(figures: Estimates) -> tuple[Outcome, Finding]:
+    """A model wins with clearly higher recall and no lower precision, or the other way round."""
+    if figures.recall is None:
+        return "undecided", Finding.UNKNOWN
+    directions: dict[Outcome, int] = {"better": 1, "worse": -1}
+    for outcome, sign in directions.items():
+        recall = figures.recall.times(sign)
+        precision = figures.precision and figures.precision.times(sign)
+        if recall.ends()[0] > 0:
+            is_paid_for = precision is not None and precision.value < -1e-9
+            return ("undecided", Finding.TRADE) if is_paid_for else (outcome, Finding.RECALL)
+    for outcome, sign in directions.items():
+        precision = figures.precision and figures.precision.times(sign)
+        if _is_clear_gain(precision) and figures.recall.times(sign).ends()[0] > -_TOLERATED:
+            return outcome, Finding.PRECISION
+    is_alike = max(map(abs, figures.recall.ends())) < settling.SMALLEST
+    return "undecided", Finding.ALIKE if is_alike else Finding.TOO_FEW
+
+
+def _is_clear_gain(precision: Difference | None) -> bool:
+    """This second way to win has a strict test, so that wrong verdicts stay as rare as 5%."""
+    return precision is not None and precision.ends(0.999)[0] > 0

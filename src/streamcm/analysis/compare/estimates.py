@@ -1,0 +1,211 @@
+"""The differences between two models' final figures, from the labels so far.
+
+A shadow's own catches are known weeks later than those of the model in service. So every day counts
+only as far as its slowest labels are known, and quicker labels are thinned to match.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcm.analysis.compare.arrival import PROMPT, Arrival
+from streamcm.analysis.compare.evidence import FRAUD, GENUINE, UNLABELLED, Evidence
+from streamcm.counts.formulas import z_score
+from streamcm.outlook.ledger import divided
+from streamcm.outlook.variation import BLOCK
+from streamcm.values.columns import Array
+
+_NOTHING = 1e-3  # a share known at which a day is left out
+_POOLED = 10  # rows' worth of trust that a day is reviewed as much as the others are
+_TRUST = 10  # blocks' worth of trust that frauds cluster as they did before
+
+
+class Difference(NamedTuple):
+    """The challenger's figure less the champion's."""
+
+    champion: float
+    challenger: float
+    variance: float
+    slope: float  # of the variance, as the difference moves: its third cumulant over its second
+
+    @property
+    def value(self) -> float:
+        return self.challenger - self.champion
+
+    def ends(self, confidence: float = 0.95) -> tuple[float, float]:
+        """The score interval: each δ with (δ − value)² ≤ z² (variance + slope (δ − value))."""
+        z = z_score(confidence)
+        middle = self.value + z**2 * self.slope / 2
+        half = z * float(np.sqrt(self.variance + (z * self.slope / 2) ** 2))
+        return middle - half, middle + half
+
+    def times(self, factor: float) -> Difference:
+        champion, challenger, variance, slope = self
+        return Difference(
+            champion * factor, challenger * factor, variance * factor**2, slope * factor
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimates:
+    """None is a figure that has nothing to divide by."""
+
+    recall: Difference | None
+    precision: Difference | None
+    money_caught: Difference | None
+    known: Array  # by age, how far the labels that the difference in recall rests on are known
+
+
+def estimates(evidence: Evidence) -> Estimates:
+    """With the error of the delays themselves in each variance."""
+    sooner = evidence.arrivals[0].shifted(), evidence.arrivals[1].shifted()
+    usual, other = (
+        _Thinned(each).estimates()
+        for each in (evidence, dataclasses.replace(evidence, arrivals=sooner))
+    )
+    widened = {
+        name: figure._replace(variance=figure.variance + (shifted.value - figure.value) ** 2)
+        for name in ("recall", "precision", "money_caught")
+        if (figure := getattr(usual, name)) and (shifted := getattr(other, name))
+    }
+    return dataclasses.replace(usual, **widened)
+
+
+class _Thinned:
+    """`_frauds` is by line: an unbiased estimate of whether one of its payments is a fraud."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._frauds = evidence, np.zeros(len(evidence.age))
+        self._has_alert, ages = evidence.is_alert.any(0), evidence.traffic.shape[1]
+        self._known = np.ones((2, ages))  # of the slowest lines with no alert, and with one
+        group = np.dot(
+            [1, 2, 4, 8], [evidence.is_live_alert, ~evidence.is_scored[0], *evidence.is_alert]
+        )
+        for is_member in (group == each for each in np.unique(group)):
+            lines, first = np.flatnonzero(is_member), is_member.argmax()
+            arrival = evidence.arrivals[int(not evidence.is_scored[0, first])]
+            if self._has_alert[first] and not evidence.is_live_alert[first]:
+                self._frauds[lines], known = _shadow_alerts(evidence, lines, arrival)
+            else:
+                known = arrival.known[int(evidence.is_live_alert[first])]
+                is_fraud = evidence.truth[lines] == FRAUD
+                self._frauds[lines] = divided(is_fraud, known[evidence.age[lines]])
+            side = int(self._has_alert[first])
+            is_present = np.bincount(evidence.age[lines], minlength=ages) > 0
+            # A model's alerts are live on some days and not on others, if it was promoted.
+            known = np.where(is_present | ~evidence.is_live_alert[first], known, 1)
+            self._known[side] = np.minimum(self._known[side], known)
+        if not evidence.is_paired:  # a model may have no miss that is known yet
+            for arrival in evidence.arrivals:
+                self._known[0] = np.minimum(self._known[0], arrival.known[0])
+
+    def estimates(self) -> Estimates:
+        evidence = self._evidence
+        known = self._known[1] if evidence.is_paired else self._known.min(0)
+        recall, _ = self._share_caught(evidence.w, known)
+        money, total = self._share_caught(evidence.money, known)
+        return Estimates(recall, self._precision(), money and money.times(total), known)
+
+    def _weights(self, known: Array) -> Array:
+        """By model and age. Both models get the same mix of days, however the split changed."""
+        traffic = self._evidence.traffic
+        shares = divided(traffic[::-1], traffic.sum(0))
+        return np.asarray(np.where(known > _NOTHING, known, 0) * 2 * shares)
+
+    def _share_caught(self, measure: Array, known: Array) -> tuple[Difference | None, float]:
+        """Of the frauds or their money; and the final total of that on the champion's payments."""
+        evidence, weights = self._evidence, self._weights(known)
+        traffic = evidence.traffic[0]
+        frauds = weights[:, evidence.age] * self._frauds * evidence.is_scored
+        if evidence.is_paired:
+            # What both missed only scales the difference, so it is estimated from all days at once.
+            scale = divided(weights[0] @ traffic, evidence.arrivals[0].known[0] @ traffic)
+            frauds = np.where(self._has_alert, frauds, (evidence.truth == FRAUD) * scale)
+        total = divided(frauds[0] @ measure[0] * traffic.sum(), weights[0] @ traffic)
+        return self._difference(frauds * evidence.is_alert, frauds, measure), float(total)
+
+    def _precision(self) -> Difference | None:
+        evidence = self._evidence
+        alerts = self._weights(self._known[1])[:, evidence.age] * evidence.is_alert
+        return self._difference(alerts * self._frauds, alerts, evidence.w)
+
+    def _difference(self, tops: Array, bottoms: Array, measure: Array) -> Difference | None:
+        """Of two ratios of sums over Poisson rows, by the delta method."""
+        evidence, (sums, squares) = self._evidence, measure
+        totals, is_fraud = bottoms @ sums, evidence.truth == FRAUD
+        if totals.min() <= 0 or not is_fraud.any():
+            return None
+        ratios = tops @ sums / totals
+        each = (tops - ratios[:, None] * bottoms) / totals[:, None]
+        influence = each[1] - each[0]
+        variances = influence**2 * squares
+        # One fraud more: where none has been seen yet, there may still be some.
+        variance = (
+            variances.sum() + squares[is_fraud].sum() / evidence.n[is_fraud].sum() / totals.prod()
+        )
+        slope = (influence**3 * squares * divided(squares, sums)).sum() / variance
+        spread = self._dispersion(influence * sums, variances)
+        return Difference(*ratios.clip(0, 1).tolist(), spread * variance, spread * slope)
+
+    def _dispersion(self, influences: Array, variances: Array) -> float:
+        """A card's frauds come together. The champion's history shows how much that adds to the
+        variance, and so do blocks of the compared days (Pearson's χ², Satterthwaite's degrees)."""
+        before = max(arrival.dispersion for arrival in self._evidence.arrivals)
+        block = self._evidence.age // BLOCK
+        sums, expected = np.bincount(block, influences), np.bincount(block, variances)
+        blocks = float(divided(expected.sum() ** 2, expected @ expected, 1))
+        chi_square = blocks * float(divided(sums @ sums, expected.sum()))
+        return max(before, (_TRUST * before + chi_square) / (_TRUST + blocks - 1))
+
+
+def _shadow_alerts(evidence: Evidence, lines: Array, arrival: Arrival) -> tuple[Array, Array]:
+    """For alerts that are labelled as other payments are, unless somebody reviews them: the frauds
+    by line, and the share known by age."""
+    age, truth, w = evidence.age[lines], evidence.truth[lines], evidence.w[0, lines]
+    is_prompt, n, known = evidence.is_prompt[lines], evidence.n[lines], arrival.known[0]
+    usual = max(arrival.prompt, arrival.passed[: PROMPT + 1].max())
+    if n[is_prompt].sum() <= 3 + 2 * usual * n.sum():
+        return _partly_reviewed(age, truth, w, known, arrival.passed)
+    # Alerts that were reviewed at once may have been picked, so they speak for no others.
+    frauds, rest = (truth == FRAUD) * 1.0, ~is_prompt
+    if not w[rest].any():
+        return frauds, np.ones_like(known)
+    later = ((known - arrival.prompt) / (1 - arrival.prompt)).clip(0)
+    frauds[rest], later = _partly_reviewed(age[rest], truth[rest], w[rest], later, arrival.passed)
+    share = w[rest].sum() / w.sum()
+    return frauds, later / (share + (1 - share) * later)
+
+
+def _partly_reviewed(
+    age: Array, truth: Array, w: Array, known: Array, passed: Array
+) -> tuple[Array, Array]:
+    """Frauds get a label by chance `known`, and genuine payments by `passed`. More genuine labels
+    than that are a random sample's reviews. This is the mixture cure model, and a line's frauds
+    are its influence on the estimate. With no reviews that is 1 / `known` for each fraud."""
+    rows, open_rows, frauds = (
+        np.bincount(age, w * chosen, len(known))
+        for chosen in (True, truth == UNLABELLED, truth == FRAUD)
+    )
+    if not open_rows.any():
+        return (truth == FRAUD) * 1.0, np.ones_like(known)
+    if not w[truth == GENUINE].any():
+        return divided(truth == FRAUD, known[age]), known
+
+    def if_unlabelled(precision: float) -> Array:
+        fraud, genuine = precision * (1 - known), (1 - precision) * (1 - passed)
+        return divided(fraud, fraud + genuine, precision)
+
+    # The likelihood is concave, so bisection finds the precision at which it is highest.
+    low, high = 0.0, 1.0
+    for _ in range(30):
+        precision = (low + high) / 2
+        is_low = frauds.sum() + open_rows @ if_unlabelled(precision) > precision * rows.sum()
+        low, high = (precision, high) if is_low else (low, precision)
+    chance = if_unlabelled(precision)
+    unreviewed = divided(open_rows, 1 - precision * known - (1 - precision) * passed)
+    pooled = _POOLED * rows.sum() / len(w)
+    left = ((unreviewed + pooled * unreviewed.sum() / rows.sum()) / (rows + pooled)).clip(0, 1)
+    information = 1 - left * (1 - known * (1 - chance) - passed * chance)
+    expected = np.where(truth == UNLABELLED, chance[age], truth)
+    return precision + divided(expected - precision, information[age]), 1 - left * (1 - known)

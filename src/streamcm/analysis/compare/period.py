@@ -1,0 +1,88 @@
+"""The days on which both models ran, and the threshold that gives them as many alerts."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from streamcm.analysis.compare.arrival import age_of
+from streamcm.counts.cells import Cells
+from streamcm.errors import InputError
+from streamcm.outlook.ledger import grid
+from streamcm.timeline.query import Query
+from streamcm.timeline.selection import Selection
+from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
+from streamcm.values.bins import Bins
+from streamcm.values.columns import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Period:
+    """Where there are two of something, the champion's comes first."""
+
+    timeline: Timeline
+    query: Query  # of both models, narrowed to their common days
+    models: tuple[int, int]  # their codes
+    cells: tuple[Cells, Cells]  # their decisions on those days
+    traffic: Array  # by model and age
+    waiting: Array  # by age: whether any payment has no label
+    elder: int  # the model whose history is the longer
+    is_ongoing: bool  # whether more days will be added to it
+
+    @staticmethod
+    def of(timeline: Timeline, query: Query, names: tuple[Any, Any]) -> Period:
+        selection = timeline.select(query := query._replace(model=list(names)))
+        book, step = timeline.codebooks["model"], timeline.settings.step
+        models = [book.codes.get(book.spelled(name, "model"), -1) for name in names]
+        if models[0] == models[1] >= 0:
+            raise InputError(f"{names[0]!r} is both the champion and the challenger")
+        known = selection.decisions(None, [])
+        cells = selection.within(known.where(known["window"] < selection.now))
+        age, side = age_of(cells["window"], selection), cells["model"] == models[1]
+        shape = 2, int(age.max(initial=0)) + 1
+        is_common = (grid(shape, side, age, cells["n"]) > 0).all(0)
+        if not is_common.any():
+            raise InputError(
+                f"{names[0]!r} and {names[1]!r} have no day in common in this selection, so a "
+                "difference could be the time's and not the model's: choose a period in which "
+                "both ran, or see each one's figures with metrics"
+            )
+        cells, side, age = cells.where(kept := is_common[age]), side[kept], age[kept]
+        shape = 2, int(age.max()) + 1
+        start, end = int(cells["window"].min()), int(cells["window"].max()) + 1
+        firsts = [known["window"][known["model"] == model].min() for model in models]
+        return Period(
+            timeline,
+            query._replace(
+                start=times.to_datetime(start * step), end=times.to_datetime(end * step), last=None
+            ),
+            (models[0], models[1]),
+            (cells.where(~side), cells.where(side)),
+            grid(shape, side, age, cells["w"]),
+            (grid(shape, side, age, cells["n"] * (cells["truth"] < 0)) > 0).any(0),
+            int(np.argmin(firsts)),
+            query.end is None and int(age.min()) <= 1,
+        )
+
+    def select(self, model: int | None = None) -> Selection:
+        """Of both models or, by its position, of one."""
+        chosen = self.query.model if model is None else self.query.model[model]
+        return self.timeline.select(self.query._replace(model=chosen))
+
+    def alerts(self, model: int) -> float:
+        cells = self.cells[model]
+        return float(cells["w"] @ (cells["pred"] == self.timeline.settings.positive))
+
+    def challenger_scores(self) -> Array:
+        """By bin, the weight of its payments."""
+        selection = self.select(1)
+        cells = selection.score_bins()
+        selection.check_scored(cells)
+        return np.bincount(cells["bin"], cells["w"], selection.settings.bins.size)
+
+
+def threshold_for(alerts: float, by_bin: Array, bins: Bins) -> float:
+    """The edge at which the number of alerts comes closest. Of equals, it is the highest."""
+    above = np.cumsum(by_bin[:0:-1])
+    return float(bins.edges[::-1][np.abs(above - alerts).argmin()])

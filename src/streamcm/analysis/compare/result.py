@@ -1,0 +1,144 @@
+"""The answer of a comparison: as figures, as JSON and in sentences."""
+
+import dataclasses
+import datetime as dt
+import enum
+import json
+from typing import Literal
+
+from streamcm import text
+from streamcm.analysis.compare.settling import SMALLEST
+
+type Outcome = Literal["better", "worse", "undecided"]
+
+
+class Finding(enum.Enum):
+    """What a verdict rests on."""
+
+    RECALL = "{winner} catches more than {loser}, and its precision is no lower."
+    PRECISION = "{winner} has a higher precision than {loser}, and catches about as much."
+    IN_ANY_CASE = "{winner} beats {loser}, whatever labels are still to come."
+    TRADE = "{winner} catches more than {loser}, but its precision is lower."
+    ALIKE = "{winner} and {loser} are within one point of recall."
+    TOO_FEW = "The labels so far cannot tell which of {champion} and {challenger} catches more."
+    UNKNOWN = "The final figures of {champion} and {challenger} cannot be estimated: {note}."
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Comparison:
+    """What `compare` found. docs/compare.md describes each attribute.
+
+    A difference is the challenger's final figure less the champion's, with a 95% interval.
+    """
+
+    verdict: Outcome = "undecided"
+    message: str = ""
+    advice: str | None = None
+    method: Literal["paired", "counts"]
+    champion: str | None
+    challenger: str | None
+    start: dt.datetime
+    end: dt.datetime
+    threshold: float | None
+    recall_difference: float | None = None
+    recall_difference_low: float | None = None
+    recall_difference_high: float | None = None
+    precision_difference: float | None = None
+    precision_difference_low: float | None = None
+    precision_difference_high: float | None = None
+    money_caught_difference: float | None = None
+    money_caught_difference_low: float | None = None
+    money_caught_difference_high: float | None = None
+    champion_recall: float | None = None
+    challenger_recall: float | None = None
+    champion_precision: float | None = None
+    challenger_precision: float | None = None
+    champion_money_caught: float | None = None
+    challenger_money_caught: float | None = None
+    champion_alerts: float
+    challenger_alerts: float
+    unreviewed_alerts: int | None
+    days_to_settle: int | None = None
+    alerts_to_review: int | None = None
+    note: str | None = None
+
+    def to_json(self) -> str:
+        """One object with these attributes. Times are ISO 8601."""
+        return json.dumps(vars(self), indent=2, default=lambda time: f"{time:%Y-%m-%dT%H:%M:%SZ}")
+
+    def __str__(self) -> str:
+        above, *below = map(text.printable, self._sentences())
+        rows = [[text.printable(cell) for cell in row] for row in self._rows()]
+        return "\n\n".join([above, text.aligned(rows), "\n".join(below)])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        above, *below = self._sentences()
+        return text.html_table(self._rows(), above, " ".join(below))
+
+    def _sentences(self) -> list[str]:
+        how = "Paired on the payments that both scored"
+        if self.method == "counts":
+            how = "Compared by each model's own counts, not paired by id"
+        lines = [
+            f"{self.verdict}: {self.message}",
+            f"{how}, from {self.start:%Y-%m-%d %H:%M} to {self.end:%Y-%m-%d %H:%M} UTC.",
+        ]
+        if self.threshold is not None:
+            lines.append(
+                f"For the same alerts, {self.challenger} has the threshold {self.threshold}."
+            )
+        return [*lines, self.advice] if self.advice else lines
+
+    def _rows(self) -> list[list[str]]:
+        rows = [["", str(self.champion), str(self.challenger), "difference (95%)"]]
+        for name, form in (("recall", ".3f"), ("precision", ".3f"), ("money_caught", ",.0f")):
+            value, low, high = (getattr(self, f"{name}_difference{end}") for end in _ENDS)
+            if value is not None:
+                own = (getattr(self, f"{model}_{name}") for model in ("champion", "challenger"))
+                difference = f"{value:+{form}} ({low:+{form}} to {high:+{form}})"
+                title = f"final {name.replace('_', ' ')}"
+                rows.append([title, *(format(each, form) for each in own), difference])
+        return [
+            *rows,
+            ["alerts", f"{self.champion_alerts:,.0f}", f"{self.challenger_alerts:,.0f}", ""],
+        ]
+
+
+_ENDS = ("", "_low", "_high")
+
+
+def worded(comparison: Comparison, finding: Finding) -> Comparison:
+    """With its message and its advice."""
+    is_ahead = comparison.verdict == "better" or (
+        comparison.verdict == "undecided" and (comparison.recall_difference or 0) > 0
+    )
+    models = comparison.challenger, comparison.champion
+    winner, loser = models if is_ahead else models[::-1]
+    message = finding.value.format(winner=winner, loser=loser, **vars(comparison))
+    return dataclasses.replace(comparison, message=message, advice=_advice(comparison, finding))
+
+
+def _advice(comparison: Comparison, finding: Finding) -> str | None:
+    days, reviews = comparison.days_to_settle, comparison.alerts_to_review
+    own = f"{comparison.unreviewed_alerts or 0:,} unreviewed alerts that only {comparison.challenger} raised"
+    match finding:
+        case Finding.TRADE if comparison.threshold is None:
+            return "To settle it, compare them at the same number of alerts."
+        case Finding.TRADE:
+            return "No threshold gives the same alerts, so it depends on what a false alert costs."
+        case Finding.ALIKE:
+            return "More labels will change little: choose on other grounds."
+        case Finding.UNKNOWN if reviews:
+            return f"To settle it, review the {own}."
+        case Finding.UNKNOWN:
+            return "It takes more labels to settle it."
+        case Finding.TOO_FEW:
+            ways = [f"about {days} more day{'s' * (days != 1)}"] if days else []
+            ways += [f"a review of {reviews:,} of the {own}"] if reviews else []
+            size = max(abs(comparison.recall_difference or 0), SMALLEST)
+            if not ways:
+                return f"A year's wait would not show a difference in recall of {size:.3f}."
+            return f"To show a difference in recall of {size:.3f} would take {', or '.join(ways)}."
+    return None
