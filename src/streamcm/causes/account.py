@@ -11,7 +11,7 @@ from streamcm.causes.parts import ALERT_COUNT, RECALL, Metric
 from streamcm.causes.search import Segment
 from streamcm.causes.wording import Cause
 from streamcm.counts.schema import SEGMENT
-from streamcm.outlook.ledger import MISSED
+from streamcm.outlook.ledger import CAUGHT, MISSED
 
 _Z = 1.96
 _FEWER = 0.9  # of the catches before, under which it matters whether their scores have slid
@@ -83,7 +83,7 @@ def _causes(
 
 def shared_causes(change: Change, recall: Account | None) -> list[Cause]:
     """A new model, a new threshold, late labels and, given the account of `recall`, the scores."""
-    causes = list(circumstances.new_model(change))
+    causes, late = list(circumstances.new_model(change)), dict(circumstances.late_feeds(change))
     is_same_model = not causes  # else the scores are on another scale
     if len(change.settings.labels) == 2:
         scores = circumstances.Scores(change)
@@ -93,10 +93,10 @@ def shared_causes(change: Change, recall: Account | None) -> list[Cause]:
             codebooks = change.selection.codebooks
             codes = {SEGMENT + k: codebooks[SEGMENT + k].codes[v] for k, v in values.items()}
             # That they have not slid is news only where a fall in catches is unexplained.
-            is_asked = not causes and _has_fewer_catches(change, codes)
+            is_asked = not causes and CAUGHT not in late and _has_fewer_catches(change, codes)
             slide = scores.slide(codes, wording.segment(values))
             causes += (cause for cause in slide if cause.is_named or is_asked)
-    return [*causes, *circumstances.late_feeds(change)]
+    return [*causes, *late.values()]
 
 
 def _has_fewer_catches(change: Change, codes: dict[str, int]) -> bool:

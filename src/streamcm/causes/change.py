@@ -66,7 +66,7 @@ def changes(
     history, wanted = History(selection, known, [], selection.now), selection.codes("model")
     chosen = selection.of_segments(known)
     line = history.line_of(history.day_of(chosen), chosen)
-    for each in range(history.ledger.wholes):
+    for each in np.unique(line):
         cells = chosen.where(line == each)
         period = periods.of(cells)
         if (kernel.add_up(period, cells["n"], 3)[:2] > 0).all() and (

@@ -35,8 +35,8 @@ def new_model(change: Change) -> Iterator[Cause]:
         yield wording.new_model(names[old], names[new], first * change.settings.step)
 
 
-def late_feeds(change: Change) -> Iterator[Cause]:
-    """Those that have been silent for longer than is their habit, while the period awaits them."""
+def late_feeds(change: Change) -> Iterator[tuple[int, Cause]]:
+    """By the outcome that they confirm, those that are silent for longer than is their habit."""
     if (history := change.history) is None or not change.is_provisional:
         return
     ledger = history.ledger
@@ -50,7 +50,7 @@ def late_feeds(change: Change) -> Iterator[Cause]:
         owed = rows[days[-1] + 1 :].sum() * divided(labels.sum(), rows.sum())
         if ledger.days - 1 - days[-1] > 1.25 * habit and owed >= _DUE:
             last = history.start * change.settings.step + (int(days[-1]) + 1) * DAY - 1
-            yield wording.late_feed(name, last, habit)
+            yield kind, wording.late_feed(name, last, habit)
 
 
 class _Threshold(NamedTuple):

@@ -57,7 +57,7 @@ def mix(metric: Metric, place: str, before: float, after: float, own: float, res
     words, (own_rate, other_rate) = _WORDS[metric.name], _percentages(own, rest)
     return _sentence(
         f"the share of {words.size} {place} {_moved(before, after, True)}; "
-        f"{words.rate} is {own_rate} there and {other_rate} elsewhere"
+        f"{words.rate} averages {own_rate} there and {other_rate} elsewhere"
     )
 
 

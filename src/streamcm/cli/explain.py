@@ -69,7 +69,9 @@ def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:
             metric, whole["metric_before"], whole["metric_after"], whole["provisional"],
             whole["beyond_chance"],
         )  # fmt: skip
-        if whole["beyond_chance"] or any(row["segment"] for row in parts):
+        if len(parts) == 1:
+            yield from ["  No segment stands out."] * whole["beyond_chance"]
+        elif whole["beyond_chance"] or any(row["segment"] for row in parts):
             sizes = [wording.part(metric, row["change"]) for row in parts]
             for size, row in zip(sizes, parts, strict=True):
                 yield f"  {size:>{max(map(len, sizes))}}  {row['message']}"
