@@ -1,19 +1,40 @@
 """A Prometheus collector over a store, so that one scrape speaks for all workers."""
 
+import contextlib
+import logging
 import os
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from streamcm import deadlines
+from streamcm.counts.cells import Cells
 from streamcm.counts.formulas import Counts
+from streamcm.counts.schema import SEGMENT
 from streamcm.errors import InputError, needs_extra
+from streamcm.store import totals
 from streamcm.store.store import Store
+from streamcm.store.view import View
+from streamcm.timeline.history import history_needed
+from streamcm.timeline.query import Query
+from streamcm.timeline.settings import segment_names
+from streamcm.timeline.tables import ALL
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
+from streamcm.values.columns import Array
 
 with needs_extra("prometheus"):
     from prometheus_client.core import GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector
+
+logger = logging.getLogger("streamcm")
+
+SCRAPE_SECONDS = 4.5  # for the store to answer; Prometheus itself gives up after 10
+_CHECK_SECONDS = 1.5
 
 _TRAILING = {
     "precision": "Precision over the trailing period, from the labels so far.",
@@ -40,73 +61,135 @@ class StoreCollector(Collector):
         self._store = Store(store)
         periods = [trailing] if isinstance(trailing, str) else trailing
         self._trailing = {period: times.duration(period, "trailing") for period in periods}
-        self._by = [by] if isinstance(by, str) else list(by)
-        self._names = {name: _label_name(name) for name in ("model", *self._by)}
-        if len(set(self._names.values())) < len(self._names):
+        self._by = list(segment_names(by))
+        self._labels = ["model", *map(_label_name, self._by)]
+        if len(set(self._labels)) < len(self._labels):
             raise InputError(f"the segments {self._by} have the same name in Prometheus")
+        self._reading: dict[int, threading.Lock] = {}  # by process id
+        if self._by:
+            with contextlib.suppress(OSError):  # a store that comes later is checked at a scrape
+                deadlines.within(_CHECK_SECONDS, lambda: self._store.viewed(self._check_segments))
+
+    def _check_segments(self, view: View) -> None:
+        known = list(view.settings.by)
+        if view.identity is not None and (unknown := [n for n in self._by if n not in known]):
+            raise InputError(f"by has {unknown[0]!r}, which is not a segment: there are {known}")
 
     def describe(self) -> list[Metric]:
         """Nothing, so that registering does not read a store that may not exist yet."""
         return []
 
-    def collect(self) -> Iterator[Metric]:
-        up = GaugeMetricFamily("streamcm_store_up", "Whether the store could be read.")
+    def collect(self) -> list[Metric]:
+        """It never raises, which would take the application's other metrics down with it."""
         try:
-            timeline = self._store.read()
-        except OSError:
-            up.add_metric([], 0)
-        else:
-            up.add_metric([], 1)
-            yield from self._families(timeline)
-        yield up
+            families = deadlines.within(SCRAPE_SECONDS, self._read)
+        except Exception as error:
+            logger.warning("%s cannot be scraped: %s", self._store.url, error)
+            families = []
+        help = "Whether the store could be read."
+        return [*families, GaugeMetricFamily("streamcm_store_up", help, bool(families))]
 
-    def _families(self, timeline: Timeline) -> Iterator[Metric]:
-        by = [name for name in self._by if timeline.n]
-        columns = self._names | ({"label": "label"} if len(timeline.labels) > 2 else {})
+    def _read(self) -> list[Metric]:
+        """One at a time, so that scrapes of a store that hangs do not pile up."""
+        lock = self._reading.setdefault(os.getpid(), threading.Lock())
+        if not lock.acquire(timeout=SCRAPE_SECONDS):
+            raise TimeoutError("an earlier scrape still waits for it")
+        try:
+            return self._store.viewed(lambda view: list(self._families(view)))
+        finally:
+            lock.release()
 
-        def family(name: str, help: str, *extra: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"streamcm_{name}", help, labels=[*columns.values(), *extra])
+    def _families(self, view: View) -> Iterator[Metric]:
+        self._check_segments(view)
+        settings, now = view.settings, times.now()
+        by, step = self._by if view.identity else [], settings.step
+        labels = self._labels[: len(by) + 1]
+        if has_classes := len(settings.labels) > 2:
+            labels = [*("segment_label" if name == "label" else name for name in labels), "label"]
 
-        def values(row: dict[str, Any]) -> list[str]:
-            return ["" if row[name] is None else str(row[name]) for name in columns]
+        def family(name: str, help: str, extra: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"streamcm_{name}", help, labels=[*labels, extra])
+
+        def series(table: pa.Table) -> Iterator[tuple[list[str], dict[str, Any]]]:
+            # By position, as a segment's column gives way to a figure of the same name.
+            keys = [*table.column_names[2 : len(by) + 3], *["label"] * has_classes]
+            return (([_label_value(row[key]) for key in keys], row) for row in table.to_pylist())
 
         # Gauges, not counters: a late label moves a row out of one outcome and into another.
-        rows = family(
-            "rows", "Rows in the store by outcome, weighted if they have weights.", "outcome"
-        )
-        for row in timeline.metrics("all", by).to_pylist():
+        help = "Rows in the store by outcome, weighted if they have weights."
+        rows, sums = family("rows", help, "outcome"), totals.timeline(view, only_sums=True)
+        for values, row in series(sums.metrics("all", by)):
             for outcome in (*Counts._fields, "unlabelled"):
-                rows.add_metric([*values(row), outcome], row[outcome])
+                rows.add_metric([*values, outcome], row[outcome])
         yield rows
 
-        now, step = times.now(), timeline.settings.step
+        starts = {period: (now - length) // step for period, length in self._trailing.items()}
+        first = min(starts.values(), default=now // step)
+        recent = _recent(view, by, first, sums.select(Query()).now)
         ratios = {name: family(name, help, "trailing") for name, help in _TRAILING.items()}
-        provisional = family(
-            "provisional", "1 while the trailing period awaits labels.", "trailing"
-        )
-        for period, length in self._trailing.items():
-            start, end = (
-                times.to_datetime(w * step) for w in ((now - length) // step, now // step + 1)
-            )
-            for row in timeline.metrics("all", by, start=start, end=end).to_pylist():
-                provisional.add_metric([*values(row), period], row.get("status") == "provisional")
+        help = "1 while the trailing period awaits labels."
+        provisional = family("provisional", help, "trailing")
+        for period, window in starts.items():
+            start, end = (times.to_datetime(w * step) for w in (window, now // step + 1))
+            for values, row in series(recent.metrics("all", by, start=start, end=end)):
+                provisional.add_metric([*values, period], row.get("status") == "provisional")
                 for name, ratio in ratios.items():
                     if row.get(name) is not None:
-                        ratio.add_metric([*values(row), period], row[name])
+                        ratio.add_metric([*values, period], row[name])
         yield from (*ratios.values(), provisional)
 
         help = "Labelled ids that have no prediction."
-        yield GaugeMetricFamily("streamcm_unmatched_labels", help, timeline.unmatched_labels)
-        windows = timeline.cells()["window"]
-        if len(past := windows[windows <= now // step]):
-            age = max(now - (int(past.max()) + 1) * step, 0) / times.SECOND
+        yield GaugeMetricFamily("streamcm_unmatched_labels", help, recent.unmatched_labels)
+        if (newest := _newest_window(view, recent, first, now // step)) is not None:
             help = (
                 "Seconds since the end of the newest window with a prediction; 0 while it is open."
             )
+            age = max(now - (newest + 1) * step, 0) / times.SECOND
             yield GaugeMetricFamily("streamcm_data_age_seconds", help, age)
+
+
+def _recent(view: View, by: Sequence[str], first: int, known_until: int) -> Timeline:
+    """The windows from `first` on, and the history that their expected values need.
+
+    Those learn from whole days that end at the window `known_until`, so the history is summed
+    into such days as it is read, and over the segments that are not in `by`.
+    """
+    step, per_day = view.settings.step, times.DAY // view.settings.step
+    keys = ["window", "model", *(SEGMENT + name for name in by), "truth", "pred", "lag"]
+
+    def day_start(window: Array) -> Array:
+        return np.asarray((window - known_until) // per_day * per_day + known_until)
+
+    def coarsen(cells: Cells) -> Cells:
+        old = cells.where(is_old := cells["window"] < first)
+        late = old.where(is_late := old["lag"] > 0)
+        lag = day_start(late["window"] + late["lag"]) - day_start(late["window"])
+        # Most cells have no lag, and without that key they are dense enough to sum unsorted.
+        parts = old.where(~is_late), late.replace({"lag": lag} if len(late) else {})
+        days = [part.replace({"window": day_start(part["window"])}) for part in parts if len(part)]
+        return Cells.concat([part.summed(keys) for part in (*days, cells.where(~is_old))])
+
+    start = min(first, known_until) - history_needed(view.settings) // step
+    return totals.timeline(view, (start, ALL[1]), coarsen=coarsen)
+
+
+def _newest_window(view: View, recent: Timeline, first: int, now: int) -> int | None:
+    """Up to now. If it is before `first`, it is still no earlier than the last start of a file."""
+    windows = recent.cells()["window"]
+    if not ((windows >= first) & (windows <= now)).any():
+        starts = (file.span[0] for file in view.all_counts((ALL[0], first)) if file.span)
+        windows = totals.timeline(view, (max(starts, default=ALL[0]), first)).cells()["window"]
+    return int(past.max()) if len(past := windows[windows <= now]) else None
 
 
 def _label_name(name: str) -> str:
     safe = re.sub(r"[^a-zA-Z0-9_]", "_", name)
-    clashes = safe in ("outcome", "trailing", "job", "instance", "le", "quantile")
+    clashes = safe in ("model", "outcome", "trailing", "job", "instance", "le", "quantile")
     return f"segment_{safe}" if clashes or not safe[0].isalpha() else safe
+
+
+def _label_value(value: Any) -> str:
+    """To Prometheus an empty value is no value, so that stands for null. Empty text is put in
+    quotes, and so is text that has only quotes, to keep those apart."""
+    text = "" if value is None else str(value)
+    return f'"{text}"' if value is not None and not text.strip('"') else text

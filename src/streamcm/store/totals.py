@@ -25,8 +25,17 @@ from streamcm.values import times
 from streamcm.values.codebook import label_array
 
 
-def timeline(view: View, windows: Windows = ALL, *, only_sums: bool = False) -> Timeline:
-    """With `only_sums`, each file gives its decisions summed over time, which it keeps ready."""
+def timeline(
+    view: View,
+    windows: Windows = ALL,
+    *,
+    only_sums: bool = False,
+    coarsen: Callable[[Cells], Cells] = lambda cells: cells,
+) -> Timeline:
+    """With `only_sums`, each file gives its decisions summed over time, which it keeps ready.
+
+    `coarsen` may sum the decisions as they are read, so that they are never all in memory.
+    """
     settings, thresholds, head = view.settings, view.thresholds, copy.copy(view.head)
     used = {threshold for _, threshold in thresholds.values()} - {None}
     result = Timeline.of(Encoder(settings, used.pop() if len(used) == 1 else None))
@@ -37,7 +46,7 @@ def timeline(view: View, windows: Windows = ALL, *, only_sums: bool = False) -> 
     for file in view.all_counts(windows):
         read = view.reader(file, codebooks, windows)
         for cells in read(TOTALS if only_sums and "/part_" in file.name else DECISIONS):
-            decisions.add(cells)
+            decisions.add(coarsen(cells))
         if only_sums or not file.has_scores:
             continue
         # A small file may soon be folded away, so it stays open. A full one is seldom replaced,
@@ -48,7 +57,7 @@ def timeline(view: View, windows: Windows = ALL, *, only_sums: bool = False) -> 
 
     logs, joined = Logs(view, head, settings, codebooks), Pile(spills=True)
     for decided, scored in logs.join_loose():
-        decisions.add(tables.within(decided, windows))
+        decisions.add(coarsen(tables.within(decided, windows)))
         joined.add(tables.within(scored, windows))
     if joined and not only_sums:
         scores.add_loader(joined.chunks)
