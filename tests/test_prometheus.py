@@ -1,11 +1,15 @@
 import datetime as dt
+import threading
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamcm import Timeline
+from streamcm import InputError, Timeline, prometheus
 from streamcm.prometheus import StoreCollector
+from streamcm.store.backend import Folder
 
 ODD = 'a"b\\c\n} 1\nfake_metric{'
 
@@ -15,6 +19,7 @@ def scrape(collector):
     registry.register(collector)
     families = text_string_to_metric_families(generate_latest(registry).decode())
     samples = [sample for family in families for sample in family.samples]
+    assert len({(s.name, *s.labels.values()) for s in samples}) == len(samples)
     return lambda name, **labels: [
         s.value
         for s in samples
@@ -40,3 +45,62 @@ def test_counts_ratios_and_age_come_from_the_store(store):
 def test_a_store_that_cannot_be_read_is_down_not_zero(store):
     value = scrape(StoreCollector(store))
     assert (value("store_up"), value("rows")) == ([0], [])
+
+
+def test_a_store_that_hangs_is_down_until_it_answers(store, monkeypatch):
+    store.write(Timeline())
+    collector, answers, listing = StoreCollector(store), threading.Event(), Folder.list
+    monkeypatch.setattr(Folder, "list", lambda *folder: answers.wait(30) and listing(*folder))
+    monkeypatch.setattr(prometheus, "SCRAPE_SECONDS", 0.01)
+    assert scrape(collector)("store_up") == scrape(collector)("store_up") == [0]
+    answers.set()
+    monkeypatch.undo()
+    assert scrape(collector)("store_up") == [1]
+
+
+@pytest.mark.parametrize("name", ["shop", "recall", "label", "outcome"])
+def test_null_and_empty_text_never_share_a_series(store, name):
+    timeline = Timeline(by=[name], labels=[0, 1, 2])
+    timeline.update_many([1] * 4, [1] * 4, time="2026-03-02", segment={name: [None, "", '""', "a"]})
+    store.write(timeline)
+    assert sum(scrape(StoreCollector(store, by=[name]))("rows", outcome="tp", label="1")) == 4
+
+
+def test_a_misspelt_segment_is_refused_and_never_breaks_the_registry(store, caplog):
+    early = StoreCollector(store, by=["contry"])
+    store.write(Timeline(by=["country"]))
+    with pytest.raises(InputError, match=r"'contry', .* \['country'\]"):
+        StoreCollector(store, by=["contry"])
+    assert (scrape(early)("store_up"), "'contry'" in caplog.text) == ([0], True)
+
+
+def test_the_age_of_a_store_that_has_long_been_silent(store):
+    timeline, now = Timeline(), dt.datetime.now(dt.UTC)
+    for days in (900, 400):
+        timeline.update(1, 1, time=now - dt.timedelta(days=days))
+    store.write(timeline)
+    age = scrape(StoreCollector(store))("data_age_seconds")
+    assert age == [pytest.approx(400 * 86_400, abs=3700)]
+
+
+@pytest.mark.parametrize("by", [[], ["shop"]])
+def test_a_scrape_has_the_figures_of_the_whole_history(store, by):
+    random, size = np.random.default_rng(0), 60_000
+    hour = dt.datetime.now(dt.UTC).replace(minute=0, second=0, microsecond=0, tzinfo=None)
+    time = np.datetime64(hour) - random.integers(1, 300 * 86_400, size).astype("m8[s]")
+    known = time + (random.gamma(2, 4, size) * 86_400).astype("m8[s]")
+    is_fraud = random.random(size) < 0.2
+    is_silent = ~is_fraud | (known > np.datetime64(hour))
+    timeline = Timeline(by=["shop", "country"], presume=0, matures="60d")
+    timeline.update_many(
+        pa.array(is_fraud, mask=is_silent), random.random(size) < np.where(is_fraud, 0.7, 0.05),
+        time=time, label_time=pa.array(known, mask=is_silent),
+        segment={name: random.choice(["a", "b"], size) for name in timeline.by},
+    )  # fmt: skip
+    store.write(timeline, key="all")
+    value = scrape(StoreCollector(store, "7d", by))
+    week = timeline.metrics("all", by, start=hour - dt.timedelta(days=7))
+    for name in ("precision", "recall", "precision_expected", "recall_expected", "alert_rate"):
+        assert value(name) == pytest.approx(week[name].to_pylist())
+    for outcome in ("tp", "fp", "fn", "tn", "unlabelled"):
+        assert value("rows", outcome=outcome) == timeline.metrics("all", by)[outcome].to_pylist()

@@ -1,6 +1,7 @@
 """A Prometheus collector over a store, so that one scrape speaks for all workers."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import re
@@ -19,6 +20,9 @@ from streamcm.errors import InputError, needs_extra
 from streamcm.store import totals
 from streamcm.store.store import Store
 from streamcm.store.view import View
+from streamcm.timeline import rollup
+from streamcm.timeline.encoder import Encoder
+from streamcm.timeline.expected import Expectation
 from streamcm.timeline.history import history_needed
 from streamcm.timeline.query import Query
 from streamcm.timeline.settings import segment_names
@@ -110,28 +114,38 @@ class StoreCollector(Collector):
         def family(name: str, help: str, extra: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"streamcm_{name}", help, labels=[*labels, extra])
 
+        starts = {period: (now - length) // step for period, length in self._trailing.items()}
+        first, sums = (
+            min(starts.values(), default=now // step),
+            totals.timeline(view, only_sums=True),
+        )
+        recent = _recent(view, by, first, sums.select(Query()).now)
+        whole, expectation = recent.select(Query()), None
+        if whole.has_late_labels and not has_classes:
+            expectation = Expectation(whole, [*map(whole.key, by)])
+
         def series(table: pa.Table) -> Iterator[tuple[list[str], dict[str, Any]]]:
             # By position, as a segment's column gives way to a figure of the same name.
             keys = [*table.column_names[2 : len(by) + 3], *["label"] * has_classes]
             return (([_label_value(row[key]) for key in keys], row) for row in table.to_pylist())
 
         # Gauges, not counters: a late label moves a row out of one outcome and into another.
-        help = "Rows in the store by outcome, weighted if they have weights."
-        rows, sums = family("rows", help, "outcome"), totals.timeline(view, only_sums=True)
-        for values, row in series(sums.metrics("all", by)):
+        rows = family(
+            "rows", "Rows in the store by outcome, weighted if they have weights.", "outcome"
+        )
+        for values, row in series(_plain(sums).metrics("all", by)):
             for outcome in (*Counts._fields, "unlabelled"):
                 rows.add_metric([*values, outcome], row[outcome])
         yield rows
 
-        starts = {period: (now - length) // step for period, length in self._trailing.items()}
-        first = min(starts.values(), default=now // step)
-        recent = _recent(view, by, first, sums.select(Query()).now)
         ratios = {name: family(name, help, "trailing") for name, help in _TRAILING.items()}
         help = "1 while the trailing period awaits labels."
         provisional = family("provisional", help, "trailing")
         for period, window in starts.items():
             start, end = (times.to_datetime(w * step) for w in (window, now // step + 1))
-            for values, row in series(recent.metrics("all", by, start=start, end=end)):
+            selection = recent.select(Query(start, end))
+            table = rollup.metrics(selection, "all", by, "UTC", None, None, 0.95, expectation)
+            for values, row in series(table):
                 provisional.add_metric([*values, period], row.get("status") == "provisional")
                 for name, ratio in ratios.items():
                     if row.get(name) is not None:
@@ -146,6 +160,14 @@ class StoreCollector(Collector):
             )
             age = max(now - (newest + 1) * step, 0) / times.SECOND
             yield GaugeMetricFamily("streamcm_data_age_seconds", help, age)
+
+
+def _plain(sums: Timeline) -> Timeline:
+    """The same counts with no labels to come, so that no expected values are worked out."""
+    settings = dataclasses.replace(sums.settings, matures=None)
+    plain = Timeline.of(Encoder(settings), sums.codebooks)
+    plain.piles()[0].add(sums.cells().net(["model", *settings.segments, "window", "truth", "pred"]))
+    return plain
 
 
 def _recent(view: View, by: Sequence[str], first: int, known_until: int) -> Timeline:

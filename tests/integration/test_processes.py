@@ -171,6 +171,7 @@ def test_close_in_the_handler_of_a_busy_process(job, store):
             os._exit(0)
 
         signal.signal(signal.SIGALRM, stop)
+        new_monitor().close()  # so that the children need import nothing
         for child, seconds in enumerate(sys.argv[1:]):
             if os.fork():
                 os.wait()

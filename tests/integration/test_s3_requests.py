@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import pickle
 import threading
+import time
 
 import numpy as np
 import pytest
 from integration.mock_s3 import once
 
-from streamcm import StoreError
+from streamcm import Monitor, Store, StoreError
+from streamcm.prometheus import StoreCollector
 from streamcm.store.backend import connect
 
 pytestmark = pytest.mark.integration
@@ -177,3 +179,47 @@ def test_a_forked_worker_gets_the_same_errors_and_outlives_its_helper(s3):
 
     create(bucket := bucket_on(s3), "x")
     assert in_child(work) == ["x"]
+
+
+def test_a_monitor_loses_nothing_to_409s(s3):
+    store = Store("s3://bucket/a", **s3.options())
+    s3.before = once("PUT", "ConditionalRequestConflict", "settings")
+    with Monitor(store, threshold=0.5) as monitor:
+        s3.before = once("PUT", "ConditionalRequestConflict")
+        monitor.update(1, 1)
+    assert store.read().n == 1
+
+
+@pytest.mark.parametrize("part", ["settings", "ids/", "compacted/"])
+def test_an_ingest_whose_put_is_repeated_succeeds(s3, run, monkeypatch, tmp_path, part):
+    for name, value in s3.options(client_options=None, allow_http="true").items():
+        monkeypatch.setenv(f"AWS_{name.upper()}", value or "")
+    (tmp_path / "a.csv").write_text("id,ts,alert\nx,2026-03-02,1\n")
+    s3.after = once("PUT", "InternalError", part)
+    run("ingest s3://bucket/a a.csv --time ts --pred alert --id id")
+    assert Store("s3://bucket/a").read().n == 1
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_flush_takes_three_requests_with_its_share_of_compaction(s3, has_ids):
+    store, flushes = Store("s3://bucket/a", **s3.options()), 192
+    with Monitor(store, threshold=0.5) as monitor:
+        s3.requests.clear()
+        for number in range(flushes):
+            monitor.log_prediction(number, 1) if has_ids else monitor.update(1, 1)
+            assert monitor.flush()
+            while monitor._writer._tidying.locked():
+                time.sleep(0.005)
+    assert len(s3.requests) <= 3 * flushes
+    assert (store.read().n, len(s3.objects) < 60) == (flushes, True)
+
+
+def test_a_silent_endpoint_blocks_neither_a_start_nor_a_scrape(s3):
+    store, answers = Store("s3://bucket/a", **s3.options()), threading.Event()
+    s3.before = lambda *_: answers.wait(25) and None
+    with Monitor(store, threshold=0.5) as monitor:
+        monitor.update(1, 1)
+        (up,) = StoreCollector(store).collect()
+        assert (up.samples[0].value, monitor.health.ok, s3.objects) == (0, False, {})
+        answers.set()
+    assert store.read().n == 1

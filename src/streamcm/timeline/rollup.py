@@ -33,7 +33,9 @@ def metrics(
     rolling: Any,
     threshold: Any,
     confidence: float,
+    expectation: expected.Expectation | None = None,
 ) -> pa.Table:
+    """Tables that differ only in their range may share an `expectation`, which is dear to learn."""
     settings, codebooks = selection.settings, selection.codebooks
     keys = ["model", *map(selection.key, segment_names(by))]
     is_late = selection.has_late_labels
@@ -57,9 +59,8 @@ def metrics(
     sums = sums_by_row(selection.young(cells.replace({"row": row})), size, settings)
     sums |= _dispersions(selection.in_range(known, None), settings, rows, ranks, sums["n"])
 
-    expectation = None
     if is_late and len(settings.labels) == 2:
-        expectation = expected.Expectation(selection, keys[1:])
+        expectation = expectation or expected.Expectation(selection, keys[1:])
         row_of_known = np.full(len(known), size)
         row_of_known[shown] = row
         what_if = None if threshold is None else np.zeros(len(known), np.intp)
