@@ -4,13 +4,16 @@ import datetime as dt
 import shutil
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter
 
 import streamcm
-from benchmarks.harness import compare, race, report, seconds
+from benchmarks.harness import compare, peak_megabytes, race, report, seconds
 from streamcm import Monitor, Store, Timeline
+from streamcm.prometheus import StoreCollector
 
 COUNTRIES = [f"C{i}" for i in range(20)]
 
@@ -30,7 +33,7 @@ def updates(folder):
     def update():
         before = monitor.health.unwritten
         for truth, score, country in rows:
-            monitor.update(truth, y_score=score, segment={"country": country})
+            monitor.update(y_true=truth, y_score=score, segment={"country": country})
         counted = monitor.health.unwritten - before
         monitor.flush()
         return counted
@@ -38,11 +41,11 @@ def updates(folder):
     def with_prometheus():
         counter = Counter("rows", "", ["truth", "alert", "country"], registry=CollectorRegistry())
         for truth, score, country in rows:
-            counter.labels(truth, score >= 0.5, country).inc()
+            counter.labels("1" if truth else "0", "1" if score >= 0.5 else "0", country).inc()
         return sum(s.value for s in counter.collect()[0].samples if s.name == "rows_total")
 
     peers = {"prometheus_client": with_prometheus}
-    compare("`Monitor.update`, a score and a segment", update, peers, 2, per=len(rows), rounds=5)
+    compare("`Monitor.update`, a score and a segment", update, peers, 1.2, per=len(rows), rounds=5)
 
     def log():
         with Monitor(tempfile.mkdtemp(dir=folder), by=["country"], threshold=0.5) as logger:
@@ -85,7 +88,8 @@ def long_life(folder, flushes=50_000):
                 )
             monitor.flush()
             if flush >= flushes - 12:  # at every point of the cycle of compaction
-                monitor._outbox.wait()
+                while monitor._writer._tidying.locked():
+                    time.sleep(0.001)
                 whole = Store(shutil.copytree(store.url, f"{folder}/whole-{flush}.cm"))
                 whole.compact()
                 best, results = race({"as it is": read(store), "compacted": read(whole)}, 9)
@@ -95,6 +99,69 @@ def long_life(folder, flushes=50_000):
     report(
         f"daily metrics after {flushes:,} flushes", result, "under 3" + ", missed" * (worst >= 3)
     )
+
+
+def crowd(folder):
+    """Monitors that flush to one store at the same time, each as a worker would."""
+
+    def cpu_seconds(count):
+        start, store = time.process_time(), Store(f"{folder}/{count}.cm")
+
+        def serve(_):
+            with Monitor(store.url, by=["country"], threshold=0.5, model="v7") as monitor:
+                for truth, score, country in requests(10):
+                    monitor.update(truth, y_score=score, segment={"country": country})
+                    monitor.flush()
+                    time.sleep(0.5)
+
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(serve, range(count)))
+        took = time.process_time() - start
+        assert store.read().n == 10 * count
+        return took
+
+    _, few, many = map(cpu_seconds, (2, 20, 200))  # the first loads the modules
+    report("200 Monitors at once", f"{seconds(many)} of CPU, {many / few:.1f} times 20", "linear")
+
+
+def history(path, days, is_late):
+    """Simulated payments up to now: four an hour in each of 200 shops, 2% of them frauds."""
+    random, store, now = np.random.default_rng(0), Store(path), np.datetime64("now", "h")
+    for first in range(0, days * 24, 55 * 24):
+        hours = np.repeat(np.arange(first, first + 55 * 24), 800) + 1 - days * 24
+        size, at = len(hours), now + hours.astype("m8[h]")
+        is_fraud = random.random(size) < 0.02
+        alert = random.random(size) < np.where(is_fraud, 0.7, 0.03)
+        known = at + (random.gamma(2, 12, size) * 86_400).astype("m8[s]")
+        silent = ~is_fraud | (known > now)
+        timeline = Timeline(by=["shop"], **{"presume": 0, "matures": "120d"} if is_late else {})
+        timeline.update_many(
+            pa.array(is_fraud, mask=silent & is_late), alert, time=at.astype("M8[s]"),
+            label_time=pa.array(known, mask=silent) if is_late else None,
+            segment={"shop": np.arange(size) % 200},
+        )  # fmt: skip
+        store.write(timeline)
+    return store.url
+
+
+def scrapes(folder):
+    for is_late, labels in ((False, "labels at once"), (True, "late labels")):
+        young, old = (history(f"{folder}/{days}-{is_late}", days, is_late) for days in (110, 1100))
+        with Monitor(young) as first, Monitor(old) as second:
+            best, _ = race({young: first.live, old: second.live}, 5)
+        ratio = f"{best[old] / best[young]:.1f} times a tenth of them"
+        report(f"`live` on 3 years, {labels}", f"{seconds(best[old])}, {ratio}", "within 1.5")
+        for by in ([], ["shop"]):
+            best, _ = race({url: StoreCollector(url, by=by).collect for url in (young, old)}, 3)
+            code = (
+                f"import streamcm; streamcm.prometheus.StoreCollector({old!r}, by={by}).collect()"
+            )
+            ratio = f"{best[old] / best[young]:.1f} times a tenth of them"
+            report(
+                f"a scrape of 3 years, {labels}{', by 200 shops' * len(by)}",
+                f"{seconds(best[old])}, {peak_megabytes(code)} MB, {ratio}",
+                "0.5 s, 250 MB, within 1.5",
+            )
 
 
 def shards(folder):
@@ -127,6 +194,6 @@ def shards(folder):
 
 
 def main():
-    for part in (updates, shards, long_life):
+    for part in (updates, crowd, scrapes, shards, long_life):
         with tempfile.TemporaryDirectory() as folder:
             part(folder)
