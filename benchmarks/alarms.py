@@ -1,208 +1,195 @@
-"""False alarms and days to detection, by simulation, beside river's drift detectors.
+"""False signals, and days to a true one, in every simulated scenario.
 
-python -m benchmarks.alarms
+python -m benchmarks.alarms [--runs N] [--seed FIRST] [stable | changes | speed | NAME ...]
 """
 
 import argparse
-import dataclasses
-import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import ArrayLike
 from river import drift
 
 import streamcm
-from streamcm.text import aligned
+from benchmarks.worlds import DAY, EVENT, SCENARIOS, at, build, day_of
 
-START = np.datetime64("2023-01-02", "us")  # a Monday
-DAY = np.timedelta64(86_400_000_000, "us")
-FRAUDS, FALSE_ALERTS, OTHERS, RECALL = 85, 9, 1000, 0.53  # a day
-CHANGE, HORIZON = 90, 45  # the day on which recall falls, and the days given to notice
-
-# From Monday to Sunday. Fraud does not follow the volume, so the alert rate has a rhythm too.
-VOLUME = np.array([1.1, 1.1, 1.1, 1.1, 1.2, 0.8, 0.6])
-FRAUD_VOLUME = np.array([0.95, 0.95, 0.95, 0.95, 1.0, 1.1, 1.1])
-RECALL_SHIFT = np.array([0.01, 0.01, 0.01, 0.01, 0.01, -0.025, -0.025])
+YEAR, WARM_UP, FOLLOWED = 365, 15, 45  # days
+# Here the model does get worse, so they are among the changes.
+_WORSE = ("burst_missed", "threshold_down", "threshold_up", "outage", "segment_delays")
 
 
-@dataclasses.dataclass(frozen=True)
-class Payments:
-    time: np.ndarray
-    label_time: np.ndarray
-    fraud: np.ndarray
-    alert: np.ndarray
-    segment: np.ndarray
-    late: bool
-
-    def timeline(self, every: str = "1d") -> streamcm.Timeline:
-        by = ["segment"] if self.segment.any() else []
-        presumption = {"presume": 0, "matures": "120d"} if self.late else {}
-        timeline = streamcm.Timeline(every, by, **presumption)
-        timeline.update_many(
-            pa.array(self.fraud, mask=self.late & ~self.fraud & ~self.alert),
-            self.alert,
-            time=self.time,
-            label_time=self.label_time if self.late else None,
-            segment=dict.fromkeys(by, self.segment) or None,
-        )
-        return timeline
-
-
-def simulate(
-    seed: int, days: int, segments: int, late: bool, keeps: ArrayLike = 1, swing: float = 0
-) -> Payments:
-    """From day CHANGE on, each segment `keeps` this share of its recall.
-
-    The amount of fraud goes up and down by `swing` every three months.
-    """
-    rng = np.random.default_rng(seed)
-    day = np.arange(days)[:, None]
-    share = np.ones(segments) if segments <= 5 else 1 / np.arange(1, segments + 1)
-    share /= share.sum()
-    recall = (RECALL + RECALL_SHIFT[day % 7]) * np.where(day >= CHANGE, keeps, 1)
-    frauds = FRAUDS * FRAUD_VOLUME[day % 7] * share * (1 + swing * np.sin(2 * np.pi * day / 91))
-    genuine = VOLUME[day % 7] * share
-    means = np.array(
-        [frauds * recall, frauds * (1 - recall), genuine * FALSE_ALERTS, genuine * OTHERS]
-    )
-    # Negative binomial counts, whose variance is 1.2 to 2.2 times their mean.
-    excess = rng.uniform(0.2, 1.2)
-    counts = rng.poisson(rng.gamma(means / excess, excess))
-    kind, day, segment = (
-        index.ravel().repeat(counts.ravel()) for index in np.indices(counts.shape)
-    )
-    fraud, alert = kind < 2, kind % 2 == 0
-    when = day + rng.random(len(day))
-    # Alerts are reviewed in hours, and missed frauds are charged back after a median of 20 days.
-    delay = np.zeros(len(day))
-    if late:
-        delay[alert] = rng.lognormal(np.log(4 / 24), 0.7, alert.sum())
-        delay[kind == 1] = np.minimum(rng.lognormal(np.log(20), 0.7, (kind == 1).sum()), 90)
-    return Payments(START + when * DAY, START + (when + delay) * DAY, fraud, alert, segment, late)
-
-
-# A detector gives its alarms as (days from the start, metric, segment or None).
-Alarms = list[tuple[float, str, int | None]]
-
-
-def ours(payments: Payments, days: int) -> Alarms:
-    rows = streamcm.check(payments.timeline(), as_of=START + days * DAY).alarms.to_pylist()
-    return [
-        (
-            (np.datetime64(row["raised_at"].replace(tzinfo=None)) - START) / DAY,
-            row["metric"],
-            row["segment_by"] and int(row["segment"]),
-        )
-        for row in rows
+def signals(world, now, every="1d"):
+    """The verdict, and its rows with their `level` and with times as days."""
+    verdict = streamcm.check(world.timeline(now, every), as_of=at(now))
+    return verdict, [
+        row | {"level": level, "raised": day_of(row["raised_at"])}
+        for level, table in (("alarm", verdict.alarms), ("warning", verdict.warnings))
+        for row in table.to_pylist()
     ]
 
 
-def theirs(detector: Callable[[], object]) -> Callable[[Payments, int], Alarms]:
-    """One detector for the whole and one for each segment, which watch recall alone.
+def stable(name, seed):
+    """The alarms and warnings of a year with 20 segments, and the status at its end.
 
-    They get 1 or 0 for each fraud that was caught or missed, in the order of the labels. Late
-    labels are fed from day 60, when the mix of old and new ones has settled.
+    Where labels come after their own times, the last store no longer shows what earlier checks
+    saw. So those are checked afresh every 19 days, and all their signals are counted.
     """
-
-    def alarms(payments: Payments, days: int) -> Alarms:
-        known = (payments.label_time[payments.fraud] - START) / DAY
-        order = np.argsort(known)
-        order = order[(known[order] < days) & (known[order] >= 60 * payments.late)]
-        caught, segment = (x[payments.fraud][order] for x in (payments.alert, payments.segment))
-        found: Alarms = []
-        for place in [None, *np.unique(segment).tolist()] if segment.any() else [None]:
-            mine, watcher = slice(None) if place is None else segment == place, detector()
-            for value, day in zip(caught[mine].tolist(), known[order][mine].tolist(), strict=True):
-                watcher.update(float(value))
-                if watcher.drift_detected:
-                    found.append((day, "recall", place))
-        return found
-
-    return alarms
+    world = SCENARIOS[name](seed, days=YEAR + WARM_UP).split(20, seed)
+    is_rewritten = (world.stamp < world.arrives).any() or name == "backfill"
+    seen = set()
+    for now in range(38 if is_rewritten else YEAR + WARM_UP, YEAR + WARM_UP + 1, 19):
+        verdict, rows = signals(world, now)
+        seen |= {(row["level"], row["id"]) for row in rows}
+    levels = [level for level, _ in seen]
+    return levels.count("alarm"), levels.count("warning"), verdict.status
 
 
-DETECTORS = {
-    "streamcm": ours,
-    "ADWIN": theirs(drift.ADWIN),
-    "PageHinkley": theirs(lambda: drift.PageHinkley(mode="down")),
-}
+class Change(NamedTuple):
+    world: Callable  # of a seed, the days and the first day of the change
+    metrics: tuple[str, ...] = ("recall",)
+    segment: str | None = None
+    start: int | None = None  # by default, on any day of the week and the month
+    every: str = "1d"
 
 
-def trials(seeds: range, days: int, *world: object) -> dict[str, list[Alarms]]:
-    found: dict[str, list[Alarms]] = {name: [] for name in DETECTORS}
-    for seed in seeds:
-        payments = simulate(seed, days, *world)
-        for name, detector in DETECTORS.items():
-            found[name].append(detector(payments, days))
-    return found
-
-
-def waits(runs: list[Alarms], segment: int | None) -> list[float]:
-    """The days from the fall to the first recall alarm for that segment."""
-    return [
-        min(
-            (day - CHANGE for day, *what in alarms if day > CHANGE and what == ["recall", segment]),
-            default=np.inf,
+def falling(name, keeps=0.7, segments=20):
+    def world(seed, days, start):
+        more = {"launch": start} if name == "new_model" else {}
+        return SCENARIOS[name](seed, days=days, fall=start, keeps=keeps, **more).split(
+            segments, seed
         )
-        for alarms in runs
-    ]
+
+    return world
 
 
-def rows(first_seed: int, runs: int) -> Iterator[list[str]]:
-    seeds = (range(first_seed + i * runs, first_seed + (i + 1) * runs) for i in range(99))
-    labels = {False: "instant labels", True: "late labels"}
-    for segments in (1, 20):
-        for late, kind in labels.items():
-            found = trials(next(seeds), 365, segments, late).values()
-            rates = (f"{sum(map(len, each)) / runs:.2f}" for each in found)
-            yield [f"false alarms a year, {segments} segment{'s' * (segments > 1)}, {kind}", *rates]
-    for segments in (1, 20):
-        for late, kind in labels.items():
-            found = trials(next(seeds), CHANGE + HORIZON, segments, late, 0.7).values()
-            medians = (f"{statistics.median(waits(each, None)):.1f}" for each in found)
-            yield [
-                f"median days to a 30% fall, {segments} segment{'s' * (segments > 1)}, {kind}",
-                *medians,
+def one_segment(seed, days, start):
+    world = build(seed, days).split(5, seed)
+    is_lost = np.random.default_rng([seed, 7]).random(len(world.time)) < 0.5
+    return world.lose(is_lost & world.fraud & (world.time >= start) & (world.extra["segment"] == 2))
+
+
+def more_false_alerts(seed, days, start):
+    """Precision goes from 0.957 to 0.93, at 80 alerts a day."""
+    alerting = np.where(start > DAY, 1, 5.76 / 3.44)
+    return build(seed, days, frauds=139, false_alerts=3.44, alerting=alerting).split(20, seed)
+
+
+def no_predictions(seed, days, start):
+    world = build(seed, days)
+    world.time = np.where(np.abs(world.time - start - 0.5) < 1 / 24, np.inf, world.time)
+    return world
+
+
+def event(name):
+    return lambda seed, days, start: SCENARIOS[name](seed, days=days).split(20, seed)
+
+
+CHANGES = {
+    **{
+        f"fall_{name}": Change(falling(name))
+        for name in ("instant", "steady", "wander", "new_model", "cards", "few", "many_wander",
+                     "monthly_files", "chargebacks_only", "blocked_sample")
+    },
+    **{f"halves_{name}": Change(falling(name, 0.5)) for name in ("steady", "wander", "new_model")},
+    "halves_in_a_segment": Change(one_segment, segment="2"),
+    "precision": Change(more_false_alerts, ("precision",)),
+    "burst_missed": Change(event("burst_missed"), start=EVENT),
+    "threshold_up": Change(event("threshold_up"), start=EVENT),
+    "threshold_down": Change(event("threshold_down"), ("precision",), start=EVENT),
+    "no_alerts": Change(event("outage"), ("alerts",), start=EVENT, every="1h"),
+    "no_predictions": Change(no_predictions, ("predictions",), every="1h"),
+}  # fmt: skip
+
+
+def days_to_signal(name, seed, followed=FOLLOWED):
+    """The days to the first signal, to the first alarm, and the alarm rows raised in all."""
+    change = CHANGES[name]
+    start = change.start or EVENT + seed % 30
+    _, rows = signals(change.world(seed, start + followed, start), start + followed, change.every)
+    rows = [row for row in rows if row["raised"] > start]
+    right = [r for r in rows if r["metric"] in change.metrics and r.get("region") == change.segment]
+    first, alarm = (
+        min((row["raised"] - start for row in right if row["level"] in levels), default=np.inf)
+        for levels in (("warning", "alarm"), ("alarm",))
+    )
+    return first, alarm, sum(row["level"] == "alarm" for row in rows)
+
+
+def drifts(detector, world):
+    """The days on which a river detector fires. It gets 1 or 0 for each fraud as its label comes,
+    from day 60, when the mix of old and new labels has settled."""
+    order = np.argsort(np.where(world.fraud & (world.arrives > 60), world.arrives, np.inf))
+    order = order[: np.sum(world.fraud & (world.arrives > 60) & (world.arrives < world.time.max()))]
+    for caught, day in zip(world.alert[order].tolist(), world.arrives[order].tolist(), strict=True):
+        detector.update(float(caught))
+        if detector.drift_detected:
+            yield day
+
+
+def peers(seeds):
+    print("\n| Recall alone, no segments | Scenario | False alarms a year | Days to a 30% fall |")
+    for title, new in (
+        ("ADWIN", drift.ADWIN),
+        ("PageHinkley", lambda: drift.PageHinkley(mode="down")),
+    ):
+        for name in ("instant", "steady", "wander"):
+            false = [
+                len(list(drifts(new(), SCENARIOS[name](seed, days=YEAR + 60)))) for seed in seeds
             ]
-    for late, kind in labels.items():
-        found = trials(next(seeds), CHANGE + HORIZON, 5, late, [1, 1, 0.5, 1, 1]).values()
-        named = [waits(each, 2) for each in found]
-        yield [
-            f"recall halves in one segment of five, {kind}: named",
-            *(f"{np.isfinite(each).mean():.0%}" for each in named),
-        ]
-        yield ["  after a median of days", *(f"{statistics.median(each):.1f}" for each in named)]
-    for late, kind in labels.items():
-        found = trials(next(seeds), 365, 1, late, 1, 0.2).values()
-        rates = (sum(a[1] == "recall" for run in each for a in run) / runs for each in found)
-        yield [
-            f"recall alarms a year while fraud swings by 20%, {kind}",
-            *map("{:.2f}".format, rates),
-        ]
+            fallen = (SCENARIOS[name](seed, days=EVENT + FOLLOWED, fall=EVENT) for seed in seeds)
+            days = [
+                next((d - EVENT for d in drifts(new(), w) if d > EVENT), np.inf) for w in fallen
+            ]
+            print(f"| {title} | `{name}` | {np.mean(false):.2f} | {np.median(days):.1f} |")
 
 
-def speed(days: int, segments: int, every: str) -> float:
-    timeline = simulate(0, days, segments, late=True).timeline(every)
-    seconds = []
+def speed(days):
+    """CPU seconds, for 200 segments in hourly windows with late labels."""
+    world = build(0, days, frauds=400, false_alerts=100, genuine=12_000)
+    world.extra["segment"] = np.arange(len(world.time)) % 200
+    world.settings["by"] = ["region"]
+    timeline, seconds = world.timeline(days, "1h"), []
     for _ in range(3):
-        started = time.perf_counter()
-        streamcm.check(timeline, as_of=START + days * DAY)
-        seconds.append(time.perf_counter() - started)
+        started = time.process_time()
+        streamcm.check(timeline, as_of=at(days))
+        seconds.append(time.process_time() - started)
     return min(seconds)
 
 
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=50, help="simulations for each row")
-    parser.add_argument("--seed", type=int, default=1_000_000, help="the first seed")
+    parser.add_argument("names", nargs="*", default=["stable", "changes", "peers", "speed"])
+    parser.add_argument("--runs", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=5000, help="the first seed")
     arguments = parser.parse_args()
-    print(aligned([["simulated", *DETECTORS], *rows(arguments.seed, arguments.runs)]))
-    for days, segments in ((365, 20), (90, 500), (365, 500)):
-        seconds = speed(days, segments, "1h")
-        print(f"{days} days by the hour, {segments} segments, late labels: {seconds:.2f} s")
+    seeds, names = range(arguments.seed, arguments.seed + arguments.runs), arguments.names
+    print("| Stable model | Alarms a year | Warnings a year | Insufficient at the end |")
+    for name in SCENARIOS:
+        if name not in _WORSE and {name, "stable"} & {*names}:
+            alarms, warnings, statuses = zip(*(stable(name, seed) for seed in seeds), strict=True)
+            unjudged = statuses.count("insufficient") / len(seeds)
+            print(
+                f"| `{name}` | {np.mean(alarms):.2f} | {np.mean(warnings):.2f} | {unjudged:.0%} |",
+                flush=True,
+            )
+    print(
+        f"\n| Change | Median days to a signal | To an alarm | Alarm within {FOLLOWED} days | Alarm rows |"
+    )
+    for name in CHANGES:
+        if {name, "changes"} & {*names}:
+            first, alarm, rows = np.transpose([days_to_signal(name, seed) for seed in seeds])
+            medians = f"{np.median(first):.1f} | {np.median(alarm):.1f}"
+            print(
+                f"| `{name}` | {medians} | {np.isfinite(alarm).mean():.0%} | {rows.mean():.1f} |",
+                flush=True,
+            )
+    if "peers" in names:
+        peers(seeds)
+    if "speed" in names:
+        print(
+            f"\nA check of 110 days takes {speed(110):.2f} s, and of 1,100 days {speed(1100):.2f} s."
+        )
 
 
 if __name__ == "__main__":

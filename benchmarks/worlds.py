@@ -12,7 +12,7 @@ import numpy as np
 
 import streamcm
 
-START = np.datetime64("2026-01-01", "us")
+START = np.datetime64("2022-01-06", "us")
 RECALL, EVENT = 0.55, 200
 PRESUMED = {"presume": 0, "matures": "120d"}
 SCENARIOS = {}

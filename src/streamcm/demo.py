@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 lazy from river import linear_model, optim
 
+from streamcm.alarms import check
 from streamcm.errors import InputError
 from streamcm.monitor import Monitor
 from streamcm.store.store import Store
 from streamcm.timeline.timeline import Timeline
+from streamcm.values import times
 from streamcm.values.columns import Array
 from streamcm.values.times import DAY
 
-MONEY = ["money_caught", "money_missed", "money_wrongly_blocked"]
+MONEY = ["money_caught", "money_missed", "money_missed_expected", "money_wrongly_blocked"]
 
 _START = np.datetime64("2026-01-05", "us")
 _DAYS, _FALL = 182, 168  # the length of the story, and the day that fraudsters change their ways
@@ -103,5 +105,18 @@ def moral(timeline: Timeline) -> str:
     return (
         f"Since the fall, recall reads {row['recall']:.2f}, an apparent improvement. "
         f"It is expected to end at {row['recall_expected']:.2f} "
-        f"({row['recall_expected_low']:.2f}–{row['recall_expected_high']:.2f})."
+        f"({row['recall_expected_low']:.2f}–{row['recall_expected_high']:.2f}).\n"
+        f"The money missed reads {row['money_missed']:,.0f}, "
+        f"and is expected to reach {row['money_missed_expected']:,.0f}."
     )
+
+
+def signals(timeline: Timeline) -> list[str]:
+    """What a daily `check` said on each day that its verdict changed after the fall."""
+    verdict, fall = check(timeline), times.to_datetime(int(_START.astype(int)) + _FALL * DAY)
+    raised = {*verdict.warnings["raised_at"].to_pylist(), *verdict.alarms["raised_at"].to_pylist()}
+    verdicts = {day: check(timeline, as_of=day) for day in sorted(raised) if day > fall}
+    return [
+        f"{(day - fall).days} days after the fall, {then.status}: {then.message}"
+        for day, then in verdicts.items()
+    ]

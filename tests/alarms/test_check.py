@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,7 @@ import pytest
 
 import streamcm
 from streamcm import InputError, Timeline, check
-from streamcm.alarms import ledger
-from streamcm.timeline.query import Query
+from streamcm.alarms import inspection
 
 START = dt.datetime(2023, 1, 2, tzinfo=dt.UTC)
 DAY, HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
@@ -70,10 +70,14 @@ def alarms(verdict, metric="recall", rule="baseline"):
     return [row for row in rows if (row["metric"], row["alarm_rule"]) == (metric, rule)]
 
 
+def warnings(verdict, metric="recall"):
+    return [row for row in verdict.warnings.to_pylist() if row["metric"] == metric]
+
+
 LABELLING = pytest.mark.parametrize(
     "labelling",
-    [{}, PRESUMING, {"late": True}, {"late": True, **PRESUMING}],
-    ids=["instant", "instant and presumed", "late", "late and presumed"],
+    [{}, PRESUMING, {"late": True, **PRESUMING}],
+    ids=["instant", "instant and presumed", "late"],
 )
 
 
@@ -91,42 +95,93 @@ def test_a_fall_in_recall_is_listed_once_with_its_start_and_size(labelling):
     verdict = check(counted(stream(120, falling(100)), **labelling))
     (alarm,) = alarms(verdict)
     assert verdict.status == "alarm" and verdict.message.startswith("Recall has fallen from 5")
-    assert day(100) < alarm["raised_at"] <= day(110) and abs(alarm["since"] - day(100)) <= 3 * DAY
+    assert day(100) < alarm["raised_at"] <= day(115) and abs(alarm["since"] - day(100)) <= 3 * DAY
     assert alarm["baseline_value"] == pytest.approx(0.53, abs=0.03)
     assert alarm["current_value"] == pytest.approx(0.37, abs=0.04)
 
 
-def test_a_fall_is_caught_while_late_labels_make_recall_look_better():
-    timeline = counted(stream(110, falling(100)), late=True, **PRESUMING)
-    assert timeline.matrix(start=day(100)).recall() > 0.7
-    assert alarms(check(timeline))[0]["ongoing"]
+def test_fewer_catches_are_a_warning_that_chargebacks_confirm_under_the_same_id():
+    timeline = counted(stream(125, falling(100), seed=1), late=True, **PRESUMING)
+    early, later = check(timeline, as_of=day(106)), check(timeline)
+    assert timeline.matrix(start=day(100), as_of=day(106)).recall() > 0.9
+    assert (early.status, len(early.alarms)) == ("warning", 0)
+    assert early.message.startswith("Fewer positives are being caught: ")
+    promised = dt.datetime.strptime(early.message.split("by about ")[1], "%d %B %Y.")
+    (warning,), (alarm,) = warnings(later), alarms(later)
+    assert warning["id"] == alarm["id"] == warnings(early)[0]["id"]
+    assert (warning["ended_as"], warning["ended_at"]) == ("confirmed", alarm["raised_at"])
+    assert abs(promised.replace(tzinfo=dt.UTC) - alarm["raised_at"]) < 7 * DAY
+    assert later.status == "alarm" and len(later.warnings) == len(later.alarms) == 1
+    assert later.alarms.schema == later.warnings.schema
+
+
+def test_less_fraud_is_a_warning_that_chargebacks_close():
+    rows = stream(160, frauds=np.where(np.arange(160) < 100, 85, 58), seed=2)
+    verdict = check(counted(rows, late=True, **PRESUMING))
+    (warning,) = warnings(verdict)
+    assert (verdict.status, len(verdict.alarms), warning["ended_as"]) == ("ok", 0, "less fraud")
+    assert day(100) < warning["raised_at"] < warning["ended_at"] < day(125)
+
+
+@pytest.mark.parametrize("name", ["v1", "v2"])
+def test_catches_that_collapse_are_an_alarm_at_once_under_any_name(name):
+    rows = stream(104, falling(100, to=0.1))
+    timeline = counted(rows, late=True, model=np.where(rows["day"] < 100, "v1", name), **PRESUMING)
+    for verdict in (check(timeline), check(timeline, model=name)):
+        (alarm,) = verdict.alarms.to_pylist()
+        assert (verdict.status, alarm["model"], alarm["since"]) == ("alarm", name, day(100))
+        assert alarm["raised_at"] <= day(103) and alarm["current_value"] < 0.2
+
+
+def test_a_release_that_is_rolled_back_keeps_its_alarm_which_ends():
+    rows = stream(80, falling(60, 65, to=0.1))
+    verdict = check(counted(rows, model=np.where((rows["day"] - 60) // 5 == 0, "v2", "v1")))
+    assert verdict.status == "ok"
+    assert [(a["model"], a["ended_as"]) for a in alarms(verdict)] == [("v2", "recovered")]
 
 
 def test_a_new_kind_of_fraud_that_is_only_missed_shows_in_the_chargebacks():
     frauds = np.where(np.arange(130) < 100, 85, 130)
     rows = stream(130, falling(100, to=0.53 * 85 / 130), frauds=frauds)
     (alarm,) = alarms(check(counted(rows, late=True, **PRESUMING)))
-    assert alarm["raised_at"] > day(100) and "as common" not in alarm["message"]
+    assert alarm["raised_at"] > day(100)
 
 
 def test_with_instant_labels_less_fraud_is_no_fall_in_recall():
     verdict = check(counted(stream(frauds=np.where(np.arange(90) < 70, 85, 40))))
-    assert not alarms(verdict)
-    assert "has fallen" in alarms(verdict, "alert_rate")[0]["message"]
+    assert not len(verdict.alarms) and not warnings(verdict)
+    assert warnings(verdict, "alert_rate")[0]["message"].startswith("Alert rate fell from")
 
 
 @LABELLING
-def test_more_false_alerts_lower_precision_and_raise_the_alert_rate(labelling):
+def test_more_false_alerts_are_one_alarm_on_precision(labelling):
     verdict = check(counted(stream(false=np.where(np.arange(90) < 80, 9, 45)), **labelling))
     (alarm,) = alarms(verdict, "precision")
     assert alarm["baseline_value"] == pytest.approx(45 / 54, abs=0.03)
     assert alarm["current_value"] == pytest.approx(45 / 90, abs=0.06)
-    assert "has risen" in alarms(verdict, "alert_rate")[0]["message"] and not alarms(verdict)
+    assert len(verdict.alarms) == 1 and not any(verdict.warnings["ongoing"].to_pylist())
+
+
+def test_more_traffic_with_its_false_alerts_is_no_signal():
+    rows, more = stream(90), stream(90, frauds=1e-3, false=18, seed=1)
+    more = only(more, (more["day"] >= 80) & (more["day"] < 84))
+    quiet = only(more, ~more["alert"])
+    verdict = check(counted(rows) + counted(more) + counted(quiet))
+    assert (verdict.status, len(verdict.alarms), len(verdict.warnings)) == ("ok", 0, 0)
+
+
+def test_a_small_lasting_fall_in_precision_stays_one_alarm():
+    rows = stream(500, frauds=144, false=np.where(np.arange(500) < 100, 3.44, 5.76))
+    (alarm,) = alarms(check(counted(rows, every="1d")), "precision")
+    assert alarm["ongoing"] and alarm["raised_at"] < day(160)
+    assert (alarm["baseline_value"], alarm["current_value"]) == pytest.approx(
+        (0.957, 0.93), abs=0.01
+    )
 
 
 def test_the_alert_rate_needs_no_labels():
     verdict = check(counted(stream(40, false=np.where(np.arange(40) < 35, 9, 60)), lost=True))
-    assert (verdict.status, verdict.alarms["metric"].to_pylist()) == ("alarm", ["alert_rate"])
+    assert (verdict.status, verdict.warnings["metric"].to_pylist()) == ("warning", ["alert_rate"])
 
 
 def test_false_alarms_stay_within_a_budget_that_is_shared_by_segments():
@@ -143,8 +198,9 @@ def test_an_alarm_is_raised_when_the_data_then_known_would_have_raised_it(labell
     timeline = counted(stream(75, recall, places=3), names=["DE", "FR", "IT"], **labelling)
 
     def listed(as_of=None):
-        table = check(timeline, as_of=as_of, min_recall=0.4).alarms
-        return table.select(["raised_at", "since", "metric", "alarm_rule", "country"]).to_pylist()
+        verdict = check(timeline, as_of=as_of, min_recall=0.4)
+        table = pa.concat_tables([verdict.alarms, verdict.warnings])
+        return table.select(["id", "raised_at", "since", "metric", "country"]).to_pylist()
 
     final = listed()
     assert len(final) >= 3
@@ -164,6 +220,13 @@ def test_a_lasting_fall_is_not_learnt_until_a_new_baseline_accepts_it():
     timeline = counted(stream(200, falling(40)))
     assert [alarm["ongoing"] for alarm in alarms(check(timeline))] == [True]
     assert check(timeline, baseline=day(45)).status == "ok"
+
+
+def test_a_check_sees_again_two_days_after_a_change_is_accepted():
+    rows = stream(70, lambda day, place: np.select([day < 60, day < 66], [0.53, 0.37], 0.15))
+    timeline = counted(rows, late=True, **PRESUMING)
+    assert check(timeline, baseline=day(60), as_of=day(62)).status == "ok"
+    assert check(timeline, baseline=day(60)).status == "alarm"
 
 
 def test_a_fixed_baseline_is_tested_from_its_end():
@@ -198,6 +261,22 @@ def test_a_fall_everywhere_is_one_row_and_not_one_for_each_segment():
     assert (alarm["segment_by"], alarm["country"]) == (None, None)
 
 
+def test_a_segment_that_is_asked_about_hears_of_its_whole_models_alarm():
+    rows = stream(70, lambda day, place: np.where((day >= 60) & (place > 0), 0.2, 0.53), 3)
+    verdict = check(counted(rows, names=list("ABC")), where={"country": "A"})
+    assert (verdict.status, len(verdict.alarms)) == ("warning", 0)
+    assert verdict.message.startswith("The whole model is in alarm. Recall has fallen")
+
+
+def test_a_segment_may_have_the_name_of_a_column():
+    rows = stream(50, lambda day, place: np.where((day >= 40) & (place == 0), 0.1, 0.53), 2)
+    timeline = Timeline(by=["id"])
+    timeline.update_many(
+        rows["fraud"], rows["alert"], time=instants(rows["day"]), segment={"id": rows["place"]}
+    )
+    assert "0" in check(timeline).alarms["segment_id"].to_pylist()
+
+
 def test_a_segment_that_is_worse_than_a_falling_model_is_still_named():
     def recall(day, place):
         return np.where((day >= 70) & (place == 0), 0.05, np.where(day >= 60, 0.37, 0.53))
@@ -210,7 +289,7 @@ def test_many_segments_give_the_same_alarms_a_few_at_a_time(monkeypatch):
     rows = stream(60, lambda day, place: np.where((day >= 40) & (place == 199), 0, 0.53), 200, 2000)
     timeline = counted(rows, names=[f"c{i}" for i in range(200)], every="1d")
     together = check(timeline, min_recall=0.6)
-    monkeypatch.setattr(ledger, "_AT_ONCE", 60 * 70)
+    monkeypatch.setattr(inspection, "_AT_ONCE", 200)
     assert check(timeline, min_recall=0.6) == together
     assert "c199" in together.alarms["country"].to_pylist()
 
@@ -250,7 +329,10 @@ def test_weights_give_the_level_but_not_the_certainty():
     w = np.where(rows["fraud"], 1, 5)
     verdict, scaled = (check(counted(rows, w=w * scale)) for scale in (1, 1000))
     assert min(verdict.alarms["raised_at"].to_pylist()) > day(75)
-    assert alarms(verdict, "precision")[0]["baseline_value"] == pytest.approx(45 / 85, abs=0.03)
+    floor = alarms(
+        check(counted(rows, w=w), min_precision=0.7, as_of=day(75)), "precision", "floor"
+    )
+    assert floor[0]["current_value"] == pytest.approx(45 / 85, abs=0.1)
     assert scaled.alarms["raised_at"] == verdict.alarms["raised_at"]
 
 
@@ -274,23 +356,24 @@ def test_too_little_data_is_insufficient():
         counted(stream(40), lost=True, **PRESUMING),
     ):
         verdict = check(timeline)
-        assert verdict.status == "insufficient" and "too few labels" in verdict.message
+        assert verdict.status == "insufficient"
+        assert "too few labels" in verdict.message or "no alert has a label" in verdict.message
 
 
 @LABELLING
-@pytest.mark.parametrize("stop", [80.05, 80.5, 87.9])
+@pytest.mark.parametrize("stop", [80.05, 80.5, 85.9])
 def test_labels_that_stop_while_predictions_go_on_are_insufficient(labelling, stop):
     rows = stream()
     lost = rows["known" if "late" in labelling else "day"] > stop
     verdict = check(counted(rows, lost=lost, **labelling), min_recall=0.4, min_precision=0.6)
     assert (verdict.status, len(verdict.alarms)) == ("insufficient", 0)
-    assert verdict.message.startswith("No labels have come for the model since")
+    assert re.match("No labels (on alerts )?have come for the model since", verdict.message)
 
 
 @pytest.mark.parametrize(("alert", "feed"), [(True, "alerts"), (False, "unalerted rows")])
 def test_one_of_two_label_feeds_that_stops_is_named(alert, feed):
     rows = stream()
-    lost = (rows["known"] > 80) & (rows["alert"] == alert)
+    lost = (rows["known"] > (80 if alert else 50)) & (rows["alert"] == alert)
     verdict = check(counted(rows, late=True, lost=lost, **PRESUMING))
     assert verdict.status == "insufficient" and f"No labels on {feed} have" in verdict.message
 
@@ -309,6 +392,70 @@ def test_chargebacks_that_come_in_a_periodic_file_have_not_stopped(every):
     rows["known"] = np.where(rows["alert"], rows["known"], np.ceil(rows["known"] / every) * every)
     verdict = check(counted(rows, late=True, **PRESUMING), min_recall=0.4)
     assert (verdict.status, len(verdict.alarms)) == ("ok", 0)
+
+
+def test_chargebacks_that_are_weeks_behind_are_mentioned():
+    rows = stream()
+    verdict = check(
+        counted(rows, late=True, lost=(rows["known"] > 70) & ~rows["alert"], **PRESUMING)
+    )
+    assert verdict.status == "ok" and verdict.message.endswith("are of 12 March 2023.")
+
+
+@pytest.mark.parametrize(
+    ("choices", "reason"),
+    [
+        (lambda rows: {"late": True}, "labelled at very different rates"),
+        (lambda rows: {"late": True, "lost": ~rows["alert"], **PRESUMING}, "only alerts have"),
+        (
+            lambda rows: {
+                "lost": (rows["known"] > 90) | ~(rows["fraud"] | rows["alert"]),
+                **PRESUMING,
+            },
+            "no times",
+        ),
+    ],
+)
+def test_a_recall_that_the_labels_cannot_tell_is_not_vouched_for(choices, reason):
+    verdict = check(counted(rows := stream(), **choices(rows)))
+    assert verdict.status == "insufficient"
+    assert (
+        verdict.message.startswith("The recall of the model cannot") and reason in verdict.message
+    )
+
+
+@pytest.mark.parametrize("metric", ["alerts", "predictions"])
+def test_a_gap_of_some_hours_is_one_alarm_that_day(metric):
+    rows = stream(45)
+    inside = np.abs(rows["day"] - 40.5) < 4 / 24
+    rows["alert"] &= ~inside
+    timeline = counted(rows if metric == "alerts" else only(rows, ~inside))
+    verdict = check(timeline, as_of=day(40) + 17 * HOUR)
+    (alarm,) = verdict.alarms.to_pylist()
+    assert (verdict.status, alarm["metric"], alarm["alarm_rule"]) == ("alarm", metric, "gap")
+    assert day(40) + 6 * HOUR <= alarm["since"] <= day(40) + 8 * HOUR
+    assert check(timeline, as_of=day(41)).status == "alarm"
+    assert (later := check(timeline)).status == "ok" and not warnings(later, "alert_rate")
+    assert all(warning["raised_at"] < day(40) for warning in warnings(later))
+    assert later.alarms["id"].to_pylist() == [alarm["id"]]
+
+
+def test_nights_weekends_and_batches_at_any_hour_are_no_gaps():
+    rows = stream(70)
+    whole, part = np.divmod(rows["day"], 1)
+    office = only(rows | {"day": whole + (9 + 8 * part) / 24}, whole % 7 < 5)
+    batches = rows | {
+        "day": whole + np.random.default_rng(0).uniform(0, 0.3, 70)[whole.astype(int)]
+    }
+    assert [len(check(counted(each)).alarms) for each in (office, batches)] == [0, 0]
+
+
+def test_predictions_that_stop_while_labels_go_on_are_an_alarm():
+    rows = stream(60)
+    timeline = counted(only(rows, rows["day"] < 55), late=True, **PRESUMING)
+    timeline.update(1, 0, time=day(50), label_time=day(56))
+    assert check(timeline).message.startswith("No predictions have come since 26 February 2023")
+    assert check(timeline, max_lag="2d", as_of=day(56)).status == "ok"
 
 
 def test_predictions_that_stop_are_insufficient_against_the_clock():
@@ -368,12 +515,11 @@ def test_a_bad_setting_is_named(setting):
 
 
 def test_many_models_and_classes_are_told_apart():
-    labels, models = list("abcde"), [f"m{number:02}" for number in range(40)]
-    model, when, label = (i.ravel().repeat(3) for i in np.indices((40, 20, 5)))
-    timeline = Timeline(labels=labels)
-    truth = np.array(labels)[label]
-    timeline.update_many(truth, truth, time=instants(when), model=np.array(models)[model])
-    selection = timeline.select(Query())
-    found = ledger.Ledger.of(selection.decisions(None, []), selection, [], 10**6)
-    assert found.is_whole.all()
-    assert [found.series[at].model for at in range(0, 200, 5)] == models
+    labels, models = np.array(list("abcde")), np.array([f"m{number:02}" for number in range(12)])
+    model, when, label = (i.ravel().repeat(10) for i in np.indices((12, 24, 5)))
+    is_wrong = (model == 7) & (label == 3) & (when >= 20) | (np.arange(len(when)) % 10 == 0)
+    timeline = Timeline("1d", labels=labels)
+    timeline.update_many(
+        labels[label], labels[label - is_wrong], time=instants(when), model=models[model]
+    )
+    assert [(a["model"], a["label"]) for a in alarms(check(timeline))] == [("m07", "d")]

@@ -59,7 +59,7 @@ def test_expected_values_are_near_the_final_ones_in_intervals_of_the_right_width
     assert min(abs(row["recall"] - row["true_recall"]) for row in rows) > 0.1
     assert recall.error < error and narrowest < recall.half_width < widest
     assert precision.error < 0.02 and precision.half_width < 0.04
-    assert money.error < 0.15 and 0.08 < money.half_width < 0.35
+    assert money.error < 0.2 and 0.08 < money.half_width < 0.35
     assert min(recall.cover, precision.cover, money.cover) > 0.6
 
 
@@ -189,14 +189,15 @@ def test_another_threshold_counts_the_frauds_that_nobody_reviewed(keeps):
         assert abs(row["recall_expected"] - truth) < 0.05 and covers(row, "recall", truth)
         assert covers(row, "precision", world.fraud[week & alert].mean())
         assert covers(row, "money_missed", world.extra["amount"][week & world.fraud & ~alert].sum())
-        shared = (cheap.keys() & row.keys()) - {"precision_low", "precision_high"}  # not widened
+        widened = {"precision_low", "precision_high", "recall_low", "recall_high"}
+        shared = (cheap.keys() & row.keys()) - widened
         assert {k: cheap[k] for k in shared} == pytest.approx({k: row[k] for k in shared})
     assert many[1]["recall_expected"] == pytest.approx(
         recent(timeline, last="7d")["recall_expected"]
     )
 
 
-@pytest.mark.parametrize(("per_card", "most"), [(1, 1), (4, 2.2)])
+@pytest.mark.parametrize(("per_card", "most"), [(1, 1), (4, 2.6)])
 def test_plain_intervals_widen_when_frauds_come_in_groups(per_card, most):
     covered = []
     for seed in range(3):

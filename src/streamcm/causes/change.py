@@ -63,7 +63,7 @@ def changes(
     known = known.where(known["window"] < selection.now)
     if not len(known):
         return
-    history, wanted = History(selection, known, [], selection.now), selection.codes("model")
+    history, wanted = History(selection, known, known, [], selection.now), selection.codes("model")
     chosen = selection.of_segments(known)
     line = history.line_of(history.day_of(chosen), chosen)
     for each in np.unique(line):

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import streamcm
-from streamcm.cli import options
+from streamcm.cli import options, output
 from streamcm.cli.metrics import note_unmatched
 
-_EXIT_CODES = {"ok": 0, "alarm": 1, "insufficient": 3}
+_EXIT_CODES = {"ok": 0, "alarm": 1, "insufficient": 3, "warning": 4}
 
 
 def _baseline(_: Any, __: Any, text: str | None) -> Any:
@@ -31,7 +31,7 @@ def _baseline(_: Any, __: Any, text: str | None) -> Any:
     "--baseline",
     metavar="START[/END]",
     callback=_baseline,
-    help="The days that are normal, or levels such as recall=0.8. By default all days are.",
+    help="The days that are normal, or levels such as recall=0.8. A START accepts a change.",
 )
 @click.option(
     "--false-alarms-per-year",
@@ -51,10 +51,12 @@ def _baseline(_: Any, __: Any, text: str | None) -> Any:
 def check(store: str, style: str, by: tuple[str, ...], **choices: Any) -> None:
     """Test whether recall, precision or the alert rate has changed.
 
-    Exits with 0 if all is well, 1 while an alarm is going on, and 3 if the data cannot tell.
+    Exits with 0 if all is well, 1 during an alarm, 4 during a warning, and 3 if the data cannot
+    tell.
     """
     timeline = streamcm.Store(store).read()
     verdict = streamcm.check(timeline, by=by or None, **choices)
-    click.echo(verdict.to_json() if style == "json" else str(verdict))
-    note_unmatched(timeline)
+    with output.if_anyone_reads():
+        click.echo(verdict.to_json() if style == "json" else str(verdict))
+        note_unmatched(timeline)
     sys.exit(_EXIT_CODES[verdict.status])

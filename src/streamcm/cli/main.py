@@ -1,7 +1,7 @@
 """The `streamcm` command, and how errors leave it."""
 
-import os
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -16,6 +16,7 @@ from streamcm.cli import (
     explain,
     metrics,
     options,
+    output,
     report,
     rows,
     upkeep,
@@ -27,6 +28,18 @@ from streamcm.text import printable
 class _Refusal(click.ClickException):
     exit_code = 2
 
+    def show(self, file: Any = None) -> None:
+        with output.if_anyone_reads():
+            super().show(file)
+
+
+class _Crash(_Refusal):
+    exit_code = 70  # EX_SOFTWARE: Python's own 1 would read as an alarm
+
+
+class _Interruption(_Refusal):
+    exit_code = 130
+
 
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -34,16 +47,23 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except BrokenPipeError:  # as in `streamcm metrics | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return None
+            with output.if_anyone_reads():
+                return super().invoke(ctx)
         except click.UsageError as error:
             command = (error.ctx or ctx).command_path
             raise _Refusal(f"{printable(error.format_message())} See '{command} --help'.") from None
         except (InputError, OSError, ModuleNotFoundError) as error:
             subcommand = self.commands.get(ctx.invoked_subcommand or "", self)
             raise _Refusal(printable(options.with_flags(_cause(error), subcommand))) from None
+        except KeyboardInterrupt, click.Abort:
+            raise _Interruption("interrupted") from None
+        except click.ClickException, click.exceptions.Exit:
+            raise
+        except Exception as error:
+            if sys.flags.dev_mode:
+                traceback.print_exc()
+            what = "out of memory" if isinstance(error, MemoryError) else printable(repr(error))
+            raise _Crash(f"streamcm failed: {what}. PYTHONDEVMODE=1 shows where.") from error
 
 
 def _cause(error: Exception) -> str:

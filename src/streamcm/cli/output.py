@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,16 @@ def say(line: str) -> None:
 
 def note(line: str) -> None:
     click.echo(text.printable(line), err=True)
+
+
+@contextlib.contextmanager
+def if_anyone_reads() -> Iterator[None]:
+    """A closed pipe, as in `streamcm metrics | head`, ends the block and is no error."""
+    try:
+        yield
+    except BrokenPipeError:
+        for stream in (sys.stdout, sys.stderr):  # else Python would fail to flush them at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextlib.contextmanager

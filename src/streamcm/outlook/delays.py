@@ -74,13 +74,20 @@ class Delays:
 
 
 def deliveries(ledger: Ledger, outcome: int) -> Array:
-    """By day and series, whether the feed that brings this outcome brought more than a trickle."""
-    labels = ledger.labels(MISSED) if outcome == MISSED else ledger.labels(CAUGHT, CLEARED)
-    usual = trailing(labels, 60) / 60
-    if outcome != MISSED:  # with no alerts there is nothing to review
+    """By day and series, whether the feed that brings this outcome delivered."""
+    if outcome == MISSED:  # where misses come late, a day without any is no news
+        labels = ledger.labels(MISSED)
+        delivered = is_delivery(labels) & ((labels > 0) | ~ledger.late_labels(MISSED).any(0))
+    else:  # with fewer alerts there is less to review
         alerts = ledger.daily(*ALERTS, measure="n")
-        usual *= np.minimum(divided(alerts, trailing(alerts, 60) / 60), 1)
-    return np.asarray(labels >= 0.15 * usual)[:, ledger.whole]
+        work = np.minimum(divided(alerts, trailing(alerts, 60) / 60), 1)
+        delivered = is_delivery(ledger.labels(CAUGHT, CLEARED), work)
+    return np.asarray(delivered[:, ledger.whole])
+
+
+def is_delivery(labels: Array, work: Array | int = 1) -> Array:
+    """Whether a day's labels are more than a trickle."""
+    return np.asarray(labels >= 0.15 * work * trailing(labels, 60) / 60)
 
 
 def _spread_back(entries: Columns, last_delivery: Array) -> tuple[Columns, Array]:

@@ -16,7 +16,7 @@ HIDDEN, SILENT, PASSED, MISSED, BLOCKED, UNREVIEWED, CLEARED, CAUGHT = range(8)
 OTHERS, ALERTS = (HIDDEN, SILENT, PASSED, MISSED), (BLOCKED, UNREVIEWED, CLEARED, CAUGHT)
 
 ENOUGH = 30  # rows or labels to learn anything from
-AGES = np.array([0, 1, 2, 3, 4, 6, 8, 11, 14, 19, 25, 32, 42, 56, 80, 120, 210])  # band edges
+AGES = np.array([0, 1, 2, 3, 4, 5, 7, 10, 14, 19, 25, 32, 42, 56, 80, 120, 210])  # band edges
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +123,8 @@ def grid(shape: tuple[int, int], row: Array, column: Array, values: Array) -> Ar
 def trailing(values: Array, days: int) -> Array:
     """Each day's sum of the last `days`, its own included."""
     total = np.cumsum(values, 0, np.float64)
-    return np.asarray(total - shifted(total, days))
+    total[days:] = total[days:] - total[: max(len(total) - days, 0)]
+    return total
 
 
 def shifted(values: Array, days: int) -> Array:
@@ -135,8 +136,8 @@ def shifted(values: Array, days: int) -> Array:
 
 def divided(top: Array | float, bottom: Array, otherwise: float = 0) -> Array:
     """Where the bottom is more than a rounding residue."""
-    is_defined = bottom > 1e-12
-    return np.where(is_defined, top / np.where(is_defined, bottom, 1), otherwise)
+    result = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise, np.float64)
+    return np.divide(top, bottom, out=result, where=bottom > 1e-12)
 
 
 def latest(mask: Array) -> Array:

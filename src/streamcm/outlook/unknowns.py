@@ -33,8 +33,10 @@ class Unknown(NamedTuple):
     is_lasting: bool = True  # else it is no matter once a period is final
 
 
-def blind_spots(ledger: Ledger, presumes: bool) -> list[Unknown]:
+def blind_spots(ledger: Ledger, presumes: bool, as_positive: bool) -> list[Unknown]:
     """What no waiting will mend. The older half of each whole's rows shows how labels end up."""
+    if as_positive:
+        return [Unknown(BOTH, "silence is presumed positive", np.ones(ledger.size, bool), False)]
     whole, rows = ledger.whole, ledger.rows[:, ledger.whole]
     older = np.cumsum(rows, 0) - rows < rows.sum(0) / 2
     lately = np.isin(ledger.days - np.arange(ledger.days), range(4, 29))[:, None]
@@ -51,7 +53,7 @@ def blind_spots(ledger: Ledger, presumes: bool) -> list[Unknown]:
 
     def never(*outcomes: int, among: int) -> Array:
         labels, waiting = (total(True, *x, measure="n") for x in (outcomes, [among]))
-        return np.asarray((labels <= 0) & (waiting > 0.1 * labels) & (waiting > 0))[whole]
+        return np.asarray((labels <= 0) & (waiting > 0))[whole]
 
     of_alerts = divided(total(older, CAUGHT, CLEARED), total(older, *ALERTS), np.nan)
     of_others = divided(total(older, MISSED, PASSED), total(older, *OTHERS), np.nan)

@@ -40,6 +40,10 @@ class Volume(NamedTuple):
 
         wander = np.mean([covariance(gap) for gap in (2, 3, 4, 5)], 0).clip(0.03**2)
         noise = (covariance(0, usual) - wander).clip(0.03**2)
+        # A short history cannot show how far the amount wanders, so at first that is presumed.
+        days = shifted(trailing(usual > 0, 182), 10)
+        prior = 30 * np.exp(-days / 60)
+        wander = (wander * days + 0.25**2 * prior) / (days + prior)
         limit = usual + 3 * np.sqrt(usual + 1 + (wander + noise) * usual**2)
         return Volume(rhythm, np.where(count > limit, divided(count, usual, 1), 1), wander, noise)
 

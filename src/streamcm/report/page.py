@@ -103,6 +103,7 @@ def _figures(scope: Scope, every: Any, alarms: list[Any]) -> dict[str, Any]:
         (alarm["metric"], alarm["raised_at"])
         for alarm in alarms[:_ALARMS]
         if alarm["model"] in names
+        and alarm["level"] == "alarm"
         and 0
         < times.instant(alarm["raised_at"], "time") - scope.charted.start
         <= scope.charted.length

@@ -93,11 +93,17 @@ def verdict(scope: Scope, is_closed: bool, rules: Mapping[str, Any]) -> Verdict:
 
 
 def alarms(scope: Scope, verdict: Verdict) -> list[Row]:
-    """Those that touch the period: ongoing first, then whole models, then newest."""
+    """Those that touch the period: ongoing first, then alarms, whole models, then newest."""
     start = times.to_datetime(scope.period.start)
-    newest_first = reversed(verdict.alarms.to_pylist())
+    rows = [row | {"level": "alarm"} for row in verdict.alarms.to_pylist()]
+    rows += [
+        row | {"level": "warning"}
+        for row in verdict.warnings.to_pylist()
+        if row["ended_as"] != "confirmed"
+    ]
+    newest_first = sorted(rows, key=lambda row: row["raised_at"], reverse=True)
     found = [a for a in newest_first if a["ongoing"] or a["ended_at"] > start]
-    return sorted(found, key=lambda a: (not a["ongoing"], a["segment_by"] is not None))
+    return sorted(found, key=lambda a: (not a["ongoing"], a["level"], a["segment_by"] is not None))
 
 
 def matrix(scope: Scope, model: Model) -> dict[str, Any] | None:
@@ -127,7 +133,7 @@ def segments(scope: Scope, model: Model) -> dict[str, Any] | None:
 
     def rows(confidence: float) -> list[Row]:
         return [
-            row | {"segment_by": by}
+            row | {"segment_by": by, "segment_value": [*row.values()][3]}  # whatever it is named
             for by in scope.settings.by
             for row in scope.metrics(by=by, model=[model.name], confidence=confidence).to_pylist()
         ]

@@ -42,11 +42,9 @@ class Expectation:
         self.settings = settings = selection.settings
         self.history = history = History.recent(selection, keys)
         self._unknowns: list[Unknown] = []
-        if history is not None and settings.presume == settings.pos_label:
-            everywhere = np.ones(history.ledger.size, bool)
-            self._unknowns = [Unknown(BOTH, "silence is presumed positive", everywhere, False)]
-        elif history is not None:
-            self._unknowns = unknowns.blind_spots(history.ledger, settings.presume is not None)
+        if history is not None:
+            presumption = settings.presume is not None, settings.presume == settings.pos_label
+            self._unknowns = unknowns.blind_spots(history.ledger, *presumption)
             self._unknowns += history.outlook.too_early(settings.matures is not None)
 
     def sums(self, cells: Cells, row: Array, size: int, what_if: Array | None) -> Columns:

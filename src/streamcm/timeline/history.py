@@ -35,28 +35,25 @@ def history_needed(settings: Settings, has_late_labels: bool = True) -> int:
 
 
 class History:
-    """Whole days of a selection, which end just before the window `end`.
+    """Whole days, which end just before the window `end`.
 
-    Each line of models is a whole, whatever `where` says. Each of the `groupings`, which are lists
-    of segment keys, splits the rows that `where` chose into parts, from the day `parts_from` on.
+    Each line of models in `cells` is a whole. Each of the `groupings`, which are lists of segment
+    keys, splits the cells of `parts` into more series.
     """
 
     def __init__(
         self,
         selection: Selection,
         cells: Cells,
+        parts: Cells,
         groupings: Sequence[Sequence[str]],
         end: int,
-        parts_from: int = 0,
     ) -> None:
-        self.settings, self._selection = selection.settings, selection
+        self.settings = selection.settings
         self._per_day = DAY // self.settings.step
         self.days = -(-(end - int(cells["window"].min())) // self._per_day)
         self.start = end - self.days * self._per_day  # a window
-        day = self.day_of(cells)
-        cells = cells.replace({"window": day, "lag": self._arrival(cells) - day, "delay": None})
-        cells = cells.where(day + cells["lag"] < self.days)
-        wholes = _summed(cells, [])
+        wholes = self._by_day(cells, [])
         shape = self.days, len(selection.codebooks["model"])
         self.rows = grid(shape, wholes["window"], wholes["model"], wholes["n"])  # by model's code
         self.models = np.flatnonzero(self.rows.any(0))
@@ -67,10 +64,8 @@ class History:
 
         self._levels = [(wholes, self.line_of(wholes["window"], wholes))]
         self.groups: list[Columns] = [{"line": np.arange(len(used))}]  # the keys of each series
-        if groupings:
-            cells = selection.of_segments(cells.where(cells["window"] >= parts_from))
         for keys in groupings:
-            part = _summed(cells, keys)
+            part = self._by_day(parts, keys)
             line = {"line": self.line_of(part["window"], part)}
             group, series = kernel.distinct(line | {key: part[key] for key in keys})
             self._levels.append((part, series + sum(len(each["line"]) for each in self.groups)))
@@ -84,16 +79,30 @@ class History:
         cells = selection.known(start)
         cells = cells.where(cells["window"] < selection.now)
         groupings = [keys] if keys or selection.has_where else []
-        return History(selection, cells, groupings, selection.now) if cells["n"].sum() else None
+        parts = selection.of_segments(cells)  # the wholes teach, whatever `where` says
+        return (
+            History(selection, cells, parts, groupings, selection.now) if cells["n"].sum() else None
+        )
 
     def day_of(self, cells: Cells) -> Array:
         return np.asarray((cells["window"] - self.start) // self._per_day)
 
-    def _arrival(self, cells: Cells) -> Array:
-        return np.asarray((cells["window"] + cells["lag"] - self.start) // self._per_day)
+    def _by_day(self, cells: Cells, segments: Sequence[str]) -> Cells:
+        day = self.day_of(cells)
+        lag = (cells["window"] + cells["lag"] - self.start) // self._per_day - day
+        cells = summed(cells.replace({"window": day, "lag": lag}), segments)
+        return cells.where((cells["window"] >= 0) & (cells["window"] + cells["lag"] < self.days))
 
     def line_of(self, day: Array, cells: Cells) -> Array:
         return np.asarray(self.line[day, cells["model"]])
+
+    def codes_of(self, series: int) -> dict[str, int]:
+        """Its "line", and the code of each of its segments."""
+        for group in self.groups:
+            if series < len(group["line"]):
+                break
+            series -= len(group["line"])
+        return {key: int(codes[series]) for key, codes in group.items()}
 
     def locate(self, cells: Cells) -> tuple[Array, Array]:
         """Each cell's day, and its series in the last of the groupings, or −1 if it has none."""
@@ -147,9 +156,9 @@ def outcomes(cells: Cells, label: int) -> Array:
     return np.asarray(known + ledger.BLOCKED * (cells["pred"] == label), np.int8)
 
 
-def _summed(cells: Cells, segments: Sequence[str]) -> Cells:
-    """Most cells have no lag, and without that key they are dense enough to sum unsorted."""
-    keys = ["window", "model", *segments, "truth", "pred", "lag"]
-    is_late = cells["lag"] > 0
-    parts = (cells.where(mask).summed(keys) for mask in (~is_late, is_late))
+def summed(cells: Cells, segments: Sequence[str]) -> Cells:
+    """Over all other segments. Those with no lag are most, and dense enough to need no sorting."""
+    keys, is_late = ["window", "model", *segments, "truth", "pred", "lag"], cells["lag"] > 0
+    prompt = cells.replace({"lag": is_late.view(np.int8)}).summed(keys)
+    parts = prompt.where(prompt["lag"] == 0), cells.where(is_late).summed(keys)
     return Cells.concat([part for part in parts if len(part)] or [cells])

@@ -85,11 +85,8 @@ class Selection:
         if self.as_of is not None:
             return self.as_of
         marks = (tables.latest(self._decisions, self.settings.step), self._latest_event)
-        return (
-            max((mark for mark in marks if mark is not None), default=times.now())
-            // self.settings.step
-            + 1
-        )
+        last = max((mark for mark in marks if mark is not None), default=times.now())
+        return last // self.settings.step + 1
 
     @property
     def reached(self) -> int:
@@ -119,7 +116,7 @@ class Selection:
             return None
         wanted, book = self._wanted[key], self.codebooks[key]
         values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
-        return [book.codes.get(as_text(value, "where"), -1) for value in values]
+        return [book.codes.get(book.spelled(value, "where"), -1) for value in values]
 
     def of_segments(self, cells: Cells) -> Cells:
         """The cells that `where` chooses."""
