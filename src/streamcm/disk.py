@@ -15,7 +15,7 @@ from streamcm.errors import StoreError
 
 SMALL = 1 << 18  # files up to this size are read in one go
 
-type Write = Callable[[IO[bytes]], None]
+type Write = Callable[[IO[bytes]], object]
 
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 

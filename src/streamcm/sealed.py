@@ -65,7 +65,7 @@ def write(
     groups: Iterable[Content],
     footer: Callable[[], Json],
     **options: Any,
-) -> None:
+) -> list[Group]:
     """`footer` is called after the last row group."""
     sink, written, start = _Sink(file), [], 0
     options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False, **options}
@@ -91,6 +91,7 @@ def write(
             sink.file = tail = io.BytesIO()
     before, _, after = tail.getvalue().rpartition(_BLANK)
     file.write(b"%s%s%08x%s" % (before, _MARK, zlib.crc32(before + _BLANK + after), after))
+    return written
 
 
 class Sealed:

@@ -70,8 +70,8 @@ def feed(store, predictions, labels, rng):
             monitor.flush()
         if rng.random() < 0.003:
             store.compact()
-    for monitor in monitors:
-        monitor.close()
+    with monitors[0]:
+        monitors[1].close()
 
 
 @pytest.fixture
@@ -186,7 +186,8 @@ def test_pruning_drops_old_ids_and_changes_no_count(store, small_files, caplog):
     assert kept == {"young"} | ({row["id"] for row in labels} - {row["id"] for row in predictions})
     assert (store.read(), store.read().unmatched_labels) == (before, before.unmatched_labels)
 
-    feed(store, predictions, [], rng)  # sent again, they must not count twice
+    with pytest.raises(StoreError, match="logged predictions are not counted"):
+        feed(store, predictions, [], rng)  # sent again, they must not count twice
     assert store.read() == before
     store.compact()
     assert store.read() == before

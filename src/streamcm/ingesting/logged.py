@@ -46,6 +46,13 @@ def in_logs(parts: Iterable[Rows]) -> Iterator[Rows]:
     return threads.in_order(in_order, Rows.regrouped(parts, logs.ROWS * 7 // 8))
 
 
+def _news(
+    change: Transaction, rows: Rows, replace_before: int | None, tally: news.Tally
+) -> tuple[Rows, Rows]:
+    known = change.logs.history(rows.replace({"logged": constant(times.now(), len(rows))}))
+    return news.predictions(change.logs, rows, known, replace_before, tally), known
+
+
 class Predictions:
     """Making one reads the files."""
 
@@ -92,9 +99,7 @@ class Predictions:
                 for item in files.items()
                 for rows in self._rows(change, *item, known_at, earlier)
             )
-            for rows in in_logs(parts):
-                known = change.logs.history(rows)
-                change.log(news.predictions(change.logs, rows, known, began, tally), known)
+            change.log_all(_news(change, rows, began, tally) for rows in in_logs(parts))
             for offer in files.values():
                 if offer.key and "y_true" in own.given.names:
                     stored = admission.known[offer.key]

@@ -101,9 +101,8 @@ class Appender:
         if is_past and files_in(self._backend, HEADS) != view.heads:
             view = self._view = consistently(self._backend, lambda view: view)
         rows = in_order(rows).replace({"logged": constant(times.now(), len(rows))})
-        data = bytes(log_file.encoded(rows, settings, codebooks)[0])
         name = f"{LOOSE_LOG}{os.urandom(12).hex()}.parquet"
-        self._backend.create(name, lambda file: file.writelines([data]))
+        self._backend.create(name, lambda file: log_file.write(file, rows, settings, codebooks))
         self._files += 1
         return 0 if view.head.pruned is None else int((predicted < view.head.pruned).sum())
 

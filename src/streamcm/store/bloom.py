@@ -12,14 +12,13 @@ from streamcm.values.columns import Array
 LINE = 32  # bytes
 _IDS = 12  # to a line, at which one stranger in a thousand passes
 _SALTS = np.arange(1, 15, 2, dtype=np.uint32) * np.uint32(0x9E3779B1)
+_PAIRS = np.array([1 << bits % 32 | 1 << 32 + bits // 32 for bits in range(1024)], np.uint64)
 
 
-def bits(h2: Array) -> Array:
-    """The line that each id would make on its own, as four 64-bit words."""
-    lines = np.zeros((len(h2), 8), np.uint32)
-    for word in range(7):
-        lines[:, word] = np.uint32(1) << ((h2 >> 5 * word).astype(np.uint32) & np.uint32(31))
-    return lines.view(np.uint64)
+def _bits(h2: Array, lane: int) -> Array:
+    """An id's bits in one of a line's four 64-bit lanes. The last lane ends in the checksum."""
+    bits: Array = _PAIRS.take(h2 >> 10 * lane & 1023)
+    return bits if lane < 3 else bits & np.uint64(2**32 - 1)
 
 
 def line_of(h1: Array, lines: int) -> Array:
@@ -32,7 +31,8 @@ def build(h1: Array, h2: Array) -> Array:
     lines = np.zeros((len(h1) // _IDS + 1, 4), np.uint64)
     line = line_of(h1, len(lines))
     starts = np.flatnonzero(run_starts(line))
-    lines[line[starts]] = np.bitwise_or.reduceat(bits(h2), starts)
+    for lane in range(4):
+        lines[line[starts], lane] = np.bitwise_or.reduceat(_bits(h2, lane), starts)
     lines.view(np.uint32)[:, 7] = _checksums(lines)
     return lines
 
@@ -45,7 +45,10 @@ def is_intact(lines: Array) -> bool:
     return bool((lines.view(np.uint32)[:, 7] == _checksums(lines)).all())
 
 
-def passes(lines: Array, wanted: Array) -> Array:
-    """Whether each line has all the bits of its id."""
-    unset = wanted & ~lines
-    return np.asarray((unset[:, 0] | unset[:, 1] | unset[:, 2] | unset[:, 3]) == 0)
+def passing(lines: Array, line: Array, h2: Array) -> Array:
+    """The positions of the ids whose line has all their bits. Most fail in its first lane."""
+    at = np.arange(len(h2))
+    for lane in range(4):
+        kept = np.flatnonzero((_bits(h2, lane) & ~lines.reshape(-1).take(4 * line + lane)) == 0)
+        at, line, h2 = at[kept], line[kept], h2[kept]
+    return at

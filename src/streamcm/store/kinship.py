@@ -33,9 +33,12 @@ def sharing(files: Sequence[Candidate]) -> set[tuple[int, int]]:
     """The positions of those that have rows in common, the earlier first."""
     samples = [file.sample for file in files]
     pairs = {(a, b) for a, b in matching_pairs(samples) if share_rows(samples[a], samples[b])}
+    first, last = (
+        np.array([getattr(sample, end) for sample in samples]) for end in ("first", "last")
+    )
     for b, file in enumerate(files):
-        if file.holds and b:
-            pairs.update((a, b) for a in _at_edges(file, samples[:b]))
+        near = np.flatnonzero((first[:b] <= last[b]) & (last[:b] >= first[b])).tolist()
+        pairs.update((near[at], b) for at in _at_edges(file, [samples[a] for a in near]))
     return pairs
 
 

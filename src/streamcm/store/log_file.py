@@ -7,7 +7,6 @@ in small blocks: finding an id reads a few kilobytes.
 
 import base64
 import functools
-import io
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -21,7 +20,6 @@ from streamcm.counts.rows import Rows
 from streamcm.counts.schema import CODE, FIELDS
 from streamcm.sealed import Sealed
 from streamcm.store import bloom, format1
-from streamcm.store.head import File
 from streamcm.store.log_rows import FORGOTTEN, RELABEL, among
 from streamcm.timeline.settings import Codebooks, Settings, recoding
 from streamcm.values import times
@@ -46,8 +44,8 @@ def by_kind(rows: Rows) -> dict[str, Rows]:
     return {kind: part for kind, part in kinds.items() if len(part)}
 
 
-def encoded(rows: Rows, settings: Settings, codebooks: Codebooks) -> tuple[memoryview, File]:
-    """The bytes of a file of sorted rows, and its line in a head but for the name and kind."""
+def write(file: IO[bytes], rows: Rows, settings: Settings, codebooks: Codebooks) -> tuple[int, int]:
+    """Write sorted rows. Returns the first and the end byte of the filter."""
     constants, fields = _layout(rows)
     record, index = np.dtype(fields), bytearray()
     binary, lines = pa.binary(record.itemsize), bloom.build(rows["h1"], rows["h2"])
@@ -79,18 +77,10 @@ def encoded(rows: Rows, settings: Settings, codebooks: Codebooks) -> tuple[memor
 
     schema = pa.schema([("id", pa.string()), ("record", binary), ("filter", pa.binary())])
     compression = {"id": "lz4", "record": "none", "filter": "none"}
-    sealed.write(
-        out := io.BytesIO(),
-        schema,
-        groups(),
-        footer,
-        compression=compression,
-        data_page_size=1 << 30,
+    *_, last = sealed.write(
+        file, schema, groups(), footer, compression=compression, data_page_size=1 << 30
     )
-    data = out.getbuffer()
-    end = _end(pq.read_metadata(pa.BufferReader(data)), -(-len(rows) // _GROUP), 2)
-    span = int(rows["time"].min()), int(rows["time"].max())
-    return data, File("", "", len(rows), len(data), span, filter=(end - lines.nbytes, end))
+    return last.stop - lines.nbytes, last.stop  # the last value of the last column
 
 
 def latest_event(rows: Rows) -> int | None:
@@ -101,10 +91,6 @@ def latest_event(rows: Rows) -> int | None:
         int(time.max(where=is_event & (time <= now), initial=times.NEVER)) for time in columns
     )
     return None if latest == times.NEVER else latest
-
-
-def copy(data: memoryview, file: IO[bytes]) -> None:
-    file.write(data)
 
 
 def _layout(rows: Rows) -> tuple[dict[str, Any], list[tuple[str, str]]]:

@@ -70,29 +70,26 @@ class Logs:
         A prediction bears only on rows near its time. So as a store grows, new predictions cost
         no more, while a label is looked for in every file.
         """
-        h1, time, bits = (
-            rows["h1"],
-            rows["time"],
-            bloom.bits(rows["h2"]) if self.files else rows["h2"],
-        )
+        h1, h2, time = rows["h1"], rows["h2"], rows["time"]
         is_far = (rows["pred"] < 0) | (rows["logged"] == 0) | everywhere
         nearby = [(file, is_far | _reaches(file, time)) for file in self.files]
-        known = [part for file, near in nearby for part in self._find(file, h1, bits, near)]
-        known += [part.where(among(part["h1"], h1)).replace({"id": None}) for part in self.added]
+        known = [part for file, near in nearby for part in self._find(file, h1, h2, near)]
+        for part in self.added:
+            known.append(part.replace({"id": None}).where(among(part["h1"], h1)))
         if known := [part for part in known if len(part)]:
             is_known = among(h1, np.sort(np.concatenate([part["h1"] for part in known])))
             for file, near in nearby:
                 # Of an id that comes more than once, one row may have asked already.
                 asked = among(h1, h1[near]) if near.any() and not near.all() else near
-                known += self._find(file, h1, bits, is_known & ~asked)
+                known += self._find(file, h1, h2, is_known & ~asked)
         return in_order(Rows.concat(known or [Rows({"h1": h1[:0]})]))
 
     def within(self, files: Iterable[File], rows: Rows) -> Rows:
         """What some files hold of the ids of some sorted rows."""
-        bits, everything = bloom.bits(rows["h2"]), np.ones(len(rows), bool)
+        everything = np.ones(len(rows), bool)
         return in_order(
             Rows.concat(
-                [part for f in files for part in self._find(f, rows["h1"], bits, everything)]
+                [part for f in files for part in self._find(f, rows["h1"], rows["h2"], everything)]
             )
         )
 
@@ -100,21 +97,21 @@ class Logs:
         """The files that have any of the ids of some sorted rows."""
         return [file for file in self.files if len(self.within([file], rows))]
 
-    def _find(self, file: File, h1: Array, bits: Array, chosen: Array) -> Iterator[Rows]:
+    def _find(self, file: File, h1: Array, h2: Array, chosen: Array) -> Iterator[Rows]:
         """A file's rows for the chosen of some sorted ids."""
         if not chosen.all():
-            h1, bits = h1[chosen], bits[chosen]
+            h1, h2 = h1[chosen], h2[chosen]
         if len(h1) and file.filter is not None:
-            h1 = h1[bloom.passes(self._lines(file.name, file.filter, h1), bits)]
+            h1 = h1[bloom.passing(*self._lines(file.name, file.filter, h1), h2)]
         if len(h1):
             yield from self.open(file.name).find(h1)
 
-    def _lines(self, name: str, place: Sequence[int], h1: Array) -> Array:
-        """The filter's line for each id. For many ids the whole filter is read, and kept."""
+    def _lines(self, name: str, place: Sequence[int], h1: Array) -> tuple[Array, Array]:
+        """Lines of a filter, and which is each id's. For many ids the whole filter is read, and kept."""
         count = (place[1] - place[0]) // bloom.LINE
         line = bloom.line_of(h1, count)
         if (lines := _filters.get(name)) is not None:
-            return lines.take(line, 0)
+            return lines, line
         is_whole, blob = len(h1) * 128 >= count, self._view.backend.open(name)
         starts = place[0] + line * bloom.LINE
         ranges = (
@@ -126,9 +123,9 @@ class Logs:
         if blob.size < place[1] or not bloom.is_intact(lines):
             raise sealed.damaged(blob.name, "its filter does not match its checksum")
         if not is_whole:
-            return lines
+            return lines, np.arange(len(h1))
         _remember(name, lines)
-        return lines.take(line, 0)
+        return lines, line
 
     def join_loose(self) -> Iterator[tuple[Cells, Cells]]:
         """What the loose logs add to the decision and score cells."""

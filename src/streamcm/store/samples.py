@@ -6,6 +6,7 @@ the threshold, so it stays the same when those are corrected.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -54,15 +55,15 @@ class Sample:
             edges=[*first.edges[:1], *last.edges[1:]],
         )
 
-    @property
+    @functools.cached_property
     def rows(self) -> int:
         return int(self.slots["n"].sum())
 
-    @property
+    @functools.cached_property
     def first(self) -> int:
         return int(self.slots["first"][0])
 
-    @property
+    @functools.cached_property
     def last(self) -> int:
         return int(self.slots["last"][-1])
 

@@ -29,6 +29,7 @@ JOINED = f"{OURS}joined"  # owns the cells that follow from the logs
 STREAMS = f"{OURS}store/"  # and a store's id: owns its unkeyed writes, in other stores
 PRUNED = f"{OURS}pruned/"  # owns the cells of logged rows that are gone
 FILES, KEYS = "files", "keys"  # sources are looked up by time, or by name
+_ABOUT_SAMPLE = ("length", "columns", "tick", "sameness", "edges")
 _GROUP = 1 << 18  # bytes
 
 
@@ -134,7 +135,9 @@ _SCHEMA = pa.schema(
 def to_table(sources: Collection[Source], generation: int) -> pa.Table:
     def line(source: Source) -> Json:
         sample, (start, end) = source.sample, source.windows
-        fields = vars(source) | {"sample": sample and vars(sample) | {"slots": None}}
+        fields = vars(source) | {
+            "sample": sample and {name: getattr(sample, name) for name in _ABOUT_SAMPLE}
+        }
         values = (
             source.key,
             generation,

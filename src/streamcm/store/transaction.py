@@ -182,7 +182,29 @@ class Transaction:
 
     def log(self, rows: Rows, known: Rows | None = None) -> int:
         """Join sorted rows, given their history if it is at hand. Returns how many were new."""
-        known = self.logs.history(rows) if known is None else known
+        count = self._join(rows, self.logs.history(rows) if known is None else known)
+        self._write_logs(logs.ROWS // 2)
+        return count
+
+    def log_all(self, batches: Iterable[tuple[Rows, Rows]]) -> None:
+        """`log` for rows that erase no id. Each file is written while the next rows are joined."""
+
+        def joined() -> Iterator[list[Rows]]:
+            waiting = self.logs.added.copy()
+            for rows, known in batches:
+                if self._join(rows, known):
+                    waiting.append(self.logs.added[-1])
+                if sum(map(len, waiting)) >= logs.ROWS // 2:
+                    yield waiting
+                    waiting = []
+
+        for parts, files in threads.in_order(
+            lambda parts: (parts, self._log_files(parts)), joined()
+        ):
+            self.head.files += files
+            self.logs.added = [rows for rows in self.logs.added if rows not in parts]
+
+    def _join(self, rows: Rows, known: Rows) -> int:
         if not len(rows := logs.without_copies(rows, known)):
             return 0
         self.head.latest_event = latest([self.head.latest_event, log_file.latest_event(rows)])
@@ -192,7 +214,6 @@ class Transaction:
             self.logs.added = [*map(blank, self.logs.added)]
             self.rewrite_logs(self.logs.holding(rows.where(rows["pred"] == FORGOTTEN)), blank)
         self.add(JOINED, self.logs.add(_blanked(np.union1d(old, new), rows), known))
-        self._write_logs(logs.ROWS // 2)
         return len(rows)
 
     def rewrite_logs(
@@ -204,18 +225,27 @@ class Transaction:
             self._write_logs(logs.ROWS // 2)
 
     def _write_logs(self, at_least: int) -> None:
-        if sum(map(len, self.logs.added)) < at_least:
-            return
-        kinds = collections.defaultdict(list)
-        for rows in self.logs.added:
+        if sum(map(len, self.logs.added)) >= at_least:
+            self.head.files += self._log_files(self.logs.added)
+            self.logs.added = []
+
+    def _log_files(self, parts: Sequence[Rows]) -> list[File]:
+        kinds, files = collections.defaultdict(list), []
+        for rows in parts:
             for kind, part in log_file.by_kind(rows).items():
                 kinds[kind].append(part)
-        for kind, parts in kinds.items():
-            for rows in Rows.concat(parts).pieces(logs.ROWS):
-                data, file = log_file.encoded(in_order(rows), self.settings, self.codebooks)
-                name, _ = self._create(IDS, functools.partial(log_file.copy, data))
-                self.head.files.append(file._replace(name=name, kind=kind))
-        self.logs.added = []
+        for kind, own in kinds.items():
+            for rows in Rows.concat(own).pieces(logs.ROWS):
+                write = functools.partial(
+                    log_file.write,
+                    rows=in_order(rows),
+                    settings=self.settings,
+                    codebooks=self.codebooks,
+                )
+                name, size, place = self._create(IDS, write)
+                span = int(rows["time"].min()), int(rows["time"].max())
+                files.append(File(name, kind, len(rows), size, span, filter=place))
+        return files
 
     # Sources
 
@@ -273,23 +303,18 @@ class Transaction:
     def drop(self, file: File) -> None:
         self.head.files = [each for each in self.head.files if each.name != file.name]
 
-    def _create(self, folder: str, fill: Callable[[IO[bytes]], None]) -> tuple[str, int]:
-        """A new file's name and size."""
-        name, size = (
+    def _create[T](self, folder: str, fill: Callable[[IO[bytes]], T]) -> tuple[str, int, T]:
+        """A new file's name and size, and what `fill` returned."""
+        name, results = (
             f"{folder}/part_{self.view.generation + 1:010d}_{os.urandom(8).hex()}.parquet",
-            0,
+            [],
         )
-
-        def measured(file: IO[bytes]) -> None:
-            nonlocal size
-            fill(file)
-            size = file.tell()
-
         if not self._written:
             self.on_first_write()
         self._written.append(name)
-        self.view.backend.create(name, measured)
-        return name, size
+        self.view.backend.create(name, lambda file: results.append((fill(file), file.tell())))
+        result, size = results[-1]
+        return name, size, result
 
     def _write_counts(self) -> None:
         def files() -> Iterator[dict[str, list[Cells]]]:
@@ -320,7 +345,7 @@ class Transaction:
         )
         totals = Cells.concat([cells.summed(keys) for cells in decisions]).summed(keys)
         content = sections | {TOTALS: [totals.replace({"window": np.full(len(totals), span[0])})]}
-        name, size = self._create(
+        name, size, _ = self._create(
             COUNTS, lambda file: tables.write(file, self.settings, self.codebooks, content, {})
         )
         event = latest(tables.latest(cells, self.settings.step) for cells in decisions)
@@ -332,7 +357,7 @@ class Transaction:
             own: Collection[Source] = [source for source in changed if source.kind == kind]
             table = pa.concat_tables([*parts, sources.to_table(own, self.view.generation + 1)])
             if len(table):
-                name, size = self._create(
+                name, size, _ = self._create(
                     SOURCES, functools.partial(sources.write, table=table, kind=kind)
                 )
                 self.head.files.append(File(name, kind, len(table), size, sources.span_of(table)))
