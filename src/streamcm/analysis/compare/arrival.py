@@ -35,6 +35,7 @@ class Arrival:
     error: Array  # the standard error of its logarithm
     passed: Array  # the share of the genuine payments that have theirs, where there was no alert
     coming: Array  # by lag, the share of the missed frauds that are known by then
+    odds: float = 0  # the frauds that the model has missed, in the end, for each that it caught
     dispersion: float = 1
     unknown: str | None = None  # why none of this can be trusted
 
@@ -95,4 +96,7 @@ def arrival(selection: Selection, history: History | None, model: int, waiting: 
     if settings.presume == settings.pos_label and waiting.any():
         unknown = "silence is presumed positive"
     coming = outlook.delays[MISSED].share[:, series].clip(0, 1)
-    return Arrival(known, error, passed, coming, float(outlook.dispersion[series]), unknown)
+    missed, caught = (outlook.seen[kind][:, series] for kind in (MISSED, CAUGHT))
+    due = divided(caught, outlook.known[CAUGHT][:, series]) @ outlook.known[MISSED][:, series]
+    odds, dispersion = float(divided(missed.sum(), due)), float(outlook.dispersion[series])
+    return Arrival(known, error, passed, coming, odds, dispersion, unknown)

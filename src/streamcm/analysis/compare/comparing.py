@@ -1,6 +1,7 @@
 """`streamcm.compare`: gathers the evidence, and comes to a verdict."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,8 +64,10 @@ def _compared(
 ) -> Comparison:
     if len(timeline.labels) != 2:
         raise InputError(f"there are {len(timeline.labels)} labels, and compare needs exactly two")
-    period = Period.of(timeline, query, names)
-    pairs = paired(view, period, same_alerts) if view is not None and view.has_ids else None
+    period, pairs = Period.of(timeline, query, names), None
+    if view is not None and view.has_ids and (logged := period.since(view.head.pruned)):
+        pairs = paired(view, logged, same_alerts)
+        period = logged if pairs else period
     evidence, threshold = pairs or unpaired(period, same_alerts)
     champion, challenger = (timeline.codebooks["model"].values[code] for code in period.models)
     alerts = evidence.is_alert @ evidence.w[0]
@@ -88,20 +91,34 @@ def _with_delays(
 ) -> tuple[Comparison, Finding]:
     figures = estimates(evidence)
     outcome, finding = _verdict(figures)
-    fields: dict[str, Any] = {"verdict": outcome}
-    for name in ("recall", "precision", "money_caught"):
-        if figure := getattr(figures, name):
-            limit = float("inf") if name == "money_caught" else 1.0
+    comparison = dataclasses.replace(comparison, verdict=outcome, **_fields(figures))
+    if comparison.recall_difference is None:
+        comparison = dataclasses.replace(comparison, note="too few frauds are known yet")
+    if finding is Finding.TOO_FEW:
+        goal = settling.Goal.of(evidence, figures.recall, figures.known)
+        ways = settling.ways(evidence, goal, figures.known, period.is_ongoing)
+        comparison = dataclasses.replace(comparison, **ways)
+    return comparison, finding
+
+
+def _fields(figures: Estimates) -> dict[str, Any]:
+    """Those of a Comparison, for the figures that say something."""
+    fields = {}
+    for name, figure, share, limit in (
+        ("recall", figures.recall, figures.recall, 1.0),
+        ("precision", figures.precision, figures.precision, 1.0),
+        ("money_caught", figures.money_caught, figures.recall, math.inf),
+    ):
+        if figure and share and not share.says_little:
             low, high = (min(max(end, -limit), limit) for end in figure.ends())
-            fields |= {f"{name}_difference_low": low, f"{name}_difference_high": high}
-            fields |= {f"{name}_difference": figure.value, f"champion_{name}": figure.champion}
-            fields[f"challenger_{name}"] = figure.challenger
-    if (recall := figures.recall) is None:
-        fields["note"] = "too few of these payments are known to be positive"
-    elif finding is Finding.TOO_FEW:
-        fields["days_to_settle"] = settling.days(evidence, recall, figures.known, period.is_ongoing)
-        fields["alerts_to_review"] = settling.reviews(evidence, recall, figures.known)
-    return dataclasses.replace(comparison, **fields), finding
+            fields |= {
+                f"champion_{name}": figure.champion,
+                f"challenger_{name}": figure.challenger,
+                f"{name}_difference": figure.value,
+                f"{name}_difference_low": low,
+                f"{name}_difference_high": high,
+            }
+    return fields
 
 
 def _without_delays(
@@ -120,13 +137,13 @@ def _without_delays(
 def _verdict(figures: Estimates) -> tuple[Outcome, Finding]:
     """A model wins with clearly higher recall and no lower precision, or the other way round."""
     if figures.recall is None:
-        return "undecided", Finding.UNKNOWN
+        return "undecided", Finding.TOO_FEW
     directions: dict[Outcome, int] = {"better": 1, "worse": -1}
     for outcome, sign in directions.items():
         recall = figures.recall.times(sign)
         precision = figures.precision and figures.precision.times(sign)
         if recall.ends()[0] > 0:
-            is_paid_for = precision is not None and precision.value < -1e-9
+            is_paid_for = precision is not None and precision.value < -settling.SMALLEST
             return ("undecided", Finding.TRADE) if is_paid_for else (outcome, Finding.RECALL)
     for outcome, sign in directions.items():
         precision = figures.precision and figures.precision.times(sign)

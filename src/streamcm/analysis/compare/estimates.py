@@ -18,6 +18,7 @@ from streamcm.values.columns import Array
 
 _NOTHING = 1e-3  # a share known at which a day is left out
 _POOLED = 10  # rows' worth of trust that a day is reviewed as much as the others are
+_USUAL = 5  # labels' worth of trust that as many frauds are missed as before
 _TRUST = 10  # blocks' worth of trust that frauds cluster as they did before
 
 
@@ -32,6 +33,12 @@ class Difference(NamedTuple):
     @property
     def value(self) -> float:
         return self.challenger - self.champion
+
+    @property
+    def says_little(self) -> bool:
+        """For a difference of two shares: whether its interval is over half of all there could be."""
+        low, high = self.ends()
+        return high - low > 1
 
     def ends(self, confidence: float = 0.95) -> tuple[float, float]:
         """The score interval: each δ with (δ − value)² ≤ z² (variance + slope (δ − value))."""
@@ -116,34 +123,50 @@ class _Thinned:
     def _share_caught(self, measure: Array, known: Array) -> tuple[Difference | None, float]:
         """Of the frauds or their money; and the final total of that on the champion's payments."""
         evidence, weights = self._evidence, self._weights(known)
-        traffic = evidence.traffic[0]
+        traffic, is_fraud = evidence.traffic[0], evidence.truth == FRAUD
         frauds = weights[:, evidence.age] * self._frauds * evidence.is_scored
+        unseen = 0.0
         if evidence.is_paired:
-            # What both missed only scales the difference, so it is estimated from all days at once.
-            scale = divided(weights[0] @ traffic, evidence.arrivals[0].known[0] @ traffic)
-            frauds = np.where(self._has_alert, frauds, (evidence.truth == FRAUD) * scale)
-        total = divided(frauds[0] @ measure[0] * traffic.sum(), weights[0] @ traffic)
-        return self._difference(frauds * evidence.is_alert, frauds, measure), float(total)
+            more = self._missed_to_come(weights[0])
+            frauds = np.where(self._has_alert, frauds, is_fraud * (weights[0, evidence.age] + more))
+            unseen = more * float(divided(measure[0] @ is_fraud, evidence.n @ is_fraud))
+        total = frauds[0] @ measure[0] + _USUAL * unseen
+        figure = self._difference(frauds * evidence.is_alert, frauds, measure, unseen)
+        return figure, float(divided(total * traffic.sum(), weights[0] @ traffic))
+
+    def _missed_to_come(self, weights: Array) -> float:
+        """The frauds that both missed and that are yet to come, for each one that is known.
+
+        They only scale the difference, so they are estimated from all days at once. It is as if
+        `_USUAL` more were known, which had come at the usual odds of a miss (gamma-Poisson).
+        """
+        evidence, arrival = self._evidence, self._evidence.arrivals[0]
+        traffic, known = evidence.traffic[0], arrival.known[0]
+        caught = self._frauds @ (evidence.n * evidence.is_alert.all(0))
+        usual = traffic * (caught + 1) * arrival.odds / traffic.sum()
+        return float(weights @ (usual * (1 - known)) / (usual @ known + _USUAL))
 
     def _precision(self) -> Difference | None:
         evidence = self._evidence
         alerts = self._weights(self._known[1])[:, evidence.age] * evidence.is_alert
         return self._difference(alerts * self._frauds, alerts, evidence.w)
 
-    def _difference(self, tops: Array, bottoms: Array, measure: Array) -> Difference | None:
-        """Of two ratios of sums over Poisson rows, by the delta method."""
+    def _difference(
+        self, tops: Array, bottoms: Array, measure: Array, unseen: float = 0
+    ) -> Difference | None:
+        """Of two ratios of sums over Poisson rows, by the delta method. Both bottoms also have
+        `_USUAL` rows of the size `unseen`."""
         evidence, (sums, squares) = self._evidence, measure
-        totals, is_fraud = bottoms @ sums, evidence.truth == FRAUD
+        totals, is_fraud = bottoms @ sums + _USUAL * unseen, evidence.truth == FRAUD
         if totals.min() <= 0 or not is_fraud.any():
             return None
         ratios = tops @ sums / totals
         each = (tops - ratios[:, None] * bottoms) / totals[:, None]
         influence = each[1] - each[0]
         variances = influence**2 * squares
+        variance = variances.sum() + _USUAL * (unseen * (ratios[1] - ratios[0]) / totals[0]) ** 2
         # One fraud more: where none has been seen yet, there may still be some.
-        variance = (
-            variances.sum() + squares[is_fraud].sum() / evidence.n[is_fraud].sum() / totals.prod()
-        )
+        variance += squares[is_fraud].sum() / evidence.n[is_fraud].sum() / totals.prod()
         slope = (influence**3 * squares * divided(squares, sums)).sum() / variance
         spread = self._dispersion(influence * sums, variances)
         return Difference(*ratios.clip(0, 1).tolist(), spread * variance, spread * slope)

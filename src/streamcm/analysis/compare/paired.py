@@ -78,7 +78,7 @@ def _pairs(payments: Payments, models: tuple[int, int], lowest: int) -> tuple[li
     scored = np.zeros(2, np.int64)
     for some in ids.where(run_starts(ids["h1"])).pieces(ROWS // 4):
         made = payments.outcomes(some)
-        made = made.where(payments.is_chosen(made))
+        made = made.where(payments.is_chosen(made) & ~made["is_forgotten"])
         own = [made.where(made["model"] == model) for model in models]
         _, *shared = np.intersect1d(own[0]["payment"], own[1]["payment"], return_indices=True)
         scored += [len(each) for each in own]

@@ -48,7 +48,13 @@ class Period:
                 "difference could be the time's and not the model's: choose a period in which "
                 "both ran, or see each one's figures with metrics"
             )
-        cells, side, age = cells.where(kept := is_common[age]), side[kept], age[kept]
+        kept = is_common[age]
+        # A day ends at the present hour, so a model may have started or stopped within one.
+        spans = [cells["window"][kept & (side == each)] for each in (False, True)]
+        first, last = max(span.min() for span in spans), min(span.max() for span in spans)
+        is_inside = kept & (cells["window"] >= first) & (cells["window"] <= last)
+        kept = is_inside if len(np.unique(side[is_inside])) == 2 else kept
+        cells, side, age = cells.where(kept), side[kept], age[kept]
         shape = 2, int(age.max()) + 1
         start, end = int(cells["window"].min()), int(cells["window"].max()) + 1
         firsts = [known["window"][known["model"] == model].min() for model in models]
@@ -64,6 +70,18 @@ class Period:
             int(np.argmin(firsts)),
             query.end is None and int(age.min()) <= 1,
         )
+
+    def since(self, time: int | None) -> Period | None:
+        """The part of it from a time on, if there is one."""
+        if time is None or (start := times.to_datetime(time)) <= self.query.start:
+            return self
+        if not all(
+            (cells["window"] * np.int64(self.timeline.settings.step) >= time).any()
+            for cells in self.cells
+        ):
+            return None
+        later = Period.of(self.timeline, self.query._replace(start=start), self.query.model)
+        return dataclasses.replace(later, is_ongoing=self.is_ongoing)
 
     def select(self, model: int | None = None) -> Selection:
         """Of both models or, by its position, of one."""

@@ -7,7 +7,6 @@ import json
 from typing import Literal
 
 from streamcm import text
-from streamcm.analysis.compare.settling import SMALLEST
 
 type Outcome = Literal["better", "worse", "undecided"]
 
@@ -15,10 +14,10 @@ type Outcome = Literal["better", "worse", "undecided"]
 class Finding(enum.Enum):
     """What a verdict rests on."""
 
-    RECALL = "{winner} catches more than {loser}, and its precision is no lower."
+    RECALL = "{winner} catches more than {loser}, at about the same precision or a higher one."
     PRECISION = "{winner} has a higher precision than {loser}, and catches about as much."
     IN_ANY_CASE = "{winner} beats {loser}, whatever labels are still to come."
-    TRADE = "{winner} catches more than {loser}, but its precision is lower."
+    TRADE = "{winner} catches more than {loser}, but its precision looks lower."
     ALIKE = "{winner} and {loser} are within one point of recall."
     TOO_FEW = "The labels so far cannot tell which of {champion} and {challenger} catches more."
     UNKNOWN = "The final figures of {champion} and {challenger} cannot be estimated: {note}."
@@ -58,8 +57,10 @@ class Comparison:
     champion_alerts: float
     challenger_alerts: float
     unreviewed_alerts: int | None
+    difference_to_settle: float | None = None
     days_to_settle: int | None = None
     alerts_to_review: int | None = None
+    days_with_reviews: int | None = None
     note: str | None = None
 
     def to_json(self) -> str:
@@ -121,24 +122,41 @@ def worded(comparison: Comparison, finding: Finding) -> Comparison:
 
 
 def _advice(comparison: Comparison, finding: Finding) -> str | None:
-    days, reviews = comparison.days_to_settle, comparison.alerts_to_review
-    own = f"{comparison.unreviewed_alerts or 0:,} unreviewed alerts that only {comparison.challenger} raised"
     match finding:
         case Finding.TRADE if comparison.threshold is None:
-            return "To settle it, compare them at the same number of alerts."
+            return "To settle it, compare them at the same number of alerts, with `same_alerts`."
         case Finding.TRADE:
             return "No threshold gives the same alerts, so it depends on what a false alert costs."
         case Finding.ALIKE:
             return "More labels will change little: choose on other grounds."
-        case Finding.UNKNOWN if reviews:
-            return f"To settle it, review the {own}."
+        case Finding.UNKNOWN if comparison.alerts_to_review:
+            return f"To settle it, review {_alerts(comparison)}."
         case Finding.UNKNOWN:
             return "It takes more labels to settle it."
         case Finding.TOO_FEW:
-            ways = [f"about {days} more day{'s' * (days != 1)}"] if days else []
-            ways += [f"a review of {reviews:,} of the {own}"] if reviews else []
-            size = max(abs(comparison.recall_difference or 0), SMALLEST)
-            if not ways:
-                return f"A year's wait would not show a difference in recall of {size:.3f}."
-            return f"To show a difference in recall of {size:.3f} would take {', or '.join(ways)}."
+            return _ways(comparison)
     return None
+
+
+def _ways(comparison: Comparison) -> str:
+    aim = f"a difference in recall of {comparison.difference_to_settle:.3f}"
+    ways = [_days(comparison.days_to_settle)] if comparison.days_to_settle else []
+    if comparison.days_with_reviews:
+        review = f"you review {_alerts(comparison)}, and those to come"
+        ways.append(f"{_days(comparison.days_with_reviews)} if {review}")
+    elif comparison.alerts_to_review:
+        ways.append(f"a review of {_alerts(comparison)}")
+    if not ways:
+        return f"Waiting a year would not show {aim}: it takes more payments."
+    return f"To show {aim} would take {', or '.join(ways)}."
+
+
+def _days(days: int) -> str:
+    return f"about {days} more day{'s' * (days != 1)}"
+
+
+def _alerts(comparison: Comparison) -> str:
+    some, waiting = comparison.alerts_to_review, comparison.unreviewed_alerts
+    part = "" if some == waiting else f"{some:,} of "
+    alerts = "alert" if waiting == 1 else f"{waiting:,} alerts"
+    return f"{part}the {alerts} that only {comparison.challenger} raised and nobody has labelled"
