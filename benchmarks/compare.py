@@ -41,6 +41,7 @@ class Trial:
             "y_true": pa.array(world.fraud * 1, mask=~np.isfinite(world.arrives)),
             "label_time": worlds.at(world.stamp),
         }
+        columns |= {name: world.extra[name] for name in world.extra.keys() & {"w", "observable"}}
         return pa.table(columns).filter(self.is_scored[model])
 
     def store(self, location):

@@ -25,8 +25,11 @@ lazy from streamcm.analysis.compare import Comparison
 def compare(store: str, champion: str, challenger: str, style: str, **choices: Any) -> None:
     """Tell whether the challenger is better, worse or undecided."""
     result = streamcm.compare(store, champion, challenger, **choices)
-    click.echo(result.to_json() if style == "json" else str(result))
-    if style == "table" and result.alerts_to_review:
+    if style == "json":
+        click.echo(result.to_json())
+        return
+    click.echo(options.with_flags(str(result), click.get_current_context().command))
+    if result.alerts_to_review:
         output.say(f"Label each, fraud or not: {_rows_command(store, result, choices)}")
 
 

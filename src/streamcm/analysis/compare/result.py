@@ -20,7 +20,7 @@ class Finding(enum.Enum):
     TRADE = "{winner} catches more than {loser}, but its precision looks lower."
     ALIKE = "{winner} and {loser} are within one point of recall."
     TOO_FEW = "The labels so far cannot tell which of {champion} and {challenger} catches more."
-    UNKNOWN = "The final figures of {champion} and {challenger} cannot be estimated: {note}."
+    UNKNOWN = "{champion} and {challenger} cannot be compared: {note}."
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -131,8 +131,6 @@ def _advice(comparison: Comparison, finding: Finding) -> str | None:
             return "More labels will change little: choose on other grounds."
         case Finding.UNKNOWN if comparison.alerts_to_review:
             return f"To settle it, review {_alerts(comparison)}."
-        case Finding.UNKNOWN:
-            return "It takes more labels to settle it."
         case Finding.TOO_FEW:
             return _ways(comparison)
     return None

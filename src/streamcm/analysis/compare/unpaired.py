@@ -6,17 +6,19 @@ import numpy as np
 lazy from scipy import stats
 
 from streamcm.analysis.compare.arrival import PROMPT, Arrival, age_of, arrival
-from streamcm.analysis.compare.evidence import FRAUD, UNLABELLED, Evidence
+from streamcm.analysis.compare.evidence import FRAUD, GENUINE, UNLABELLED, Evidence
 from streamcm.analysis.compare.period import Period, threshold_for
 from streamcm.counts.cells import Cells
+from streamcm.counts.schema import SEGMENT
 from streamcm.outlook.ledger import divided
 from streamcm.timeline.history import History
 from streamcm.timeline.selection import Selection
 from streamcm.values.columns import Array
 
+_CHANCE = 0.001  # of taking two arms of a fair split for unalike, in each test
 _UNALIKE = (
-    "one model's labels come later than the other's, as a shadow's do, and without shared ids "
-    "it takes a longer history of both to allow for that"
+    "one model's labels come later than the other's, as a shadow's do; "
+    "compare them in a store that has the same ids for both"
 )
 
 
@@ -45,7 +47,7 @@ def unpaired(period: Period, same_alerts: bool) -> tuple[Evidence, float | None]
         age, truth + UNLABELLED, is_prompt == 1, is_live == 1, is_scored,
         is_scored & (is_alert == 1), n, np.array([w, w2]),
         np.array([money, w2 * _mean_square(period, selection)]), period.traffic,
-        _arrivals(period, selection, decided[:, :, 0, :, FRAUD - UNLABELLED].sum(2)),
+        _arrivals(period, selection, decided[:, :, 0]),
     )  # fmt: skip
     return evidence, threshold
 
@@ -81,16 +83,49 @@ def _mean_square(period: Period, selection: Selection) -> float:
     return float(mean**2 + n @ (means - mean) ** 2 / max(len(n) - 1, 1))
 
 
-def _arrivals(period: Period, selection: Selection, frauds: Array) -> tuple[Arrival, Arrival]:
-    """The elder model's delays serve both, unless Fisher's test tells their labels apart.
-
-    `frauds` are by model, alert, and whether the label was prompt.
-    """
+def _arrivals(period: Period, selection: Selection, rows: Array) -> tuple[Arrival, Arrival]:
+    """The elder model's delays serve both, unless their labels come differently."""
     history = History.recent(selection)
     own = [arrival(selection, history, model, period.waiting) for model in period.models]
-    tables = frauds.swapaxes(0, 1).round().clip(0).astype(np.int64)
-    if min(stats.fisher_exact(table).pvalue for table in tables) > 0.001:
-        return own[period.elder], own[period.elder]
-    if own[1 - period.elder].unknown and not own[period.elder].unknown:
+    if _are_labelled_alike(rows):
+        own = [own[period.elder]] * 2
+    elif own[1 - period.elder].unknown and not own[period.elder].unknown:
         own[0] = dataclasses.replace(own[0], unknown=_UNALIKE)
+    if segment := _lopsided_segment(period):
+        reason = f"they got different traffic by {segment}; compare within one value, with `where`"
+        own[0] = dataclasses.replace(own[0], unknown=reason)
     return own[0], own[1]
+
+
+def _are_labelled_alike(rows: Array) -> bool:
+    """`rows` are by model, alert, age, truth, and whether the label was prompt."""
+    counts = rows.sum(2).round().clip(0).astype(np.int64)
+    frauds, alerts = counts[:, :, FRAUD - UNLABELLED], counts[:, 1]
+    if _differ(frauds[:, 0]) or _differ(frauds[:, 1]):
+        return False
+    if alerts[:, GENUINE - UNLABELLED, 1].any():  # false alerts are cleared, so reviews show
+        return not _differ(alerts.sum(1))
+    # Then only the traffic can tell a shadow, which has the same rows each day, from a split.
+    daily = rows.sum((1, 3, 4))
+    chi_square = divided((daily[0] - daily[1]) ** 2, daily.sum(0)).sum()
+    is_shadow = stats.chi2.cdf(chi_square, np.count_nonzero(daily.all(0))) < _CHANCE
+    are_catches_quicker = _differ(frauds.sum(0)) or not frauds[:, 0].any()
+    return not (is_shadow and are_catches_quicker)
+
+
+def _differ(table: Array) -> bool:
+    """Whether the two rows of a 2 × 2 table have clearly different shares (Fisher's test)."""
+    shares = divided(table[:, 1], table.sum(1))
+    return bool(np.ptp(shares) > 0.01 and stats.fisher_exact(table).pvalue < _CHANCE)
+
+
+def _lopsided_segment(period: Period) -> str | None:
+    """One by which the split is clearly not random: over a tenth of the traffic lies elsewhere."""
+    for name in period.timeline.settings.by:
+        size = len(period.timeline.codebooks[key := SEGMENT + name])
+        table = np.array([np.bincount(cells[key], cells["n"], size) for cells in period.cells])
+        table = table[:, table.sum(0) > 0].clip(0)
+        distance = np.abs(np.subtract(*(table / table.sum(1, keepdims=True)))).sum() / 2
+        if distance > 0.1 and stats.chi2_contingency(table).pvalue < _CHANCE:
+            return name
+    return None
