@@ -89,12 +89,11 @@ def arrival(selection: Selection, history: History | None, model: int, waiting: 
         error[side] = np.hypot(timing, _PACE * np.log(share.clip(0.01)))
     passed = by_age(divided(ledger.daily(PASSED), ledger.daily(PASSED, SILENT, HIDDEN)), 0)
 
-    reasons = unknowns.blind_spots(ledger, presumes) if waiting.any() else []
+    as_positive = settings.presume == settings.pos_label
+    reasons = unknowns.blind_spots(ledger, presumes, as_positive) if waiting.any() else []
     if is_open.any():
         reasons += outlook.too_early(settings.matures is not None)
     unknown = next((each.reason for each in reasons if each.applies[series]), None)
-    if settings.presume == settings.pos_label and waiting.any():
-        unknown = "silence is presumed positive"
     coming = outlook.delays[MISSED].share[:, series].clip(0, 1)
     missed, caught = (outlook.seen[kind][:, series] for kind in (MISSED, CAUGHT))
     due = divided(caught, outlook.known[CAUGHT][:, series]) @ outlook.known[MISSED][:, series]
