@@ -523,3 +523,20 @@ def test_many_models_and_classes_are_told_apart():
         labels[label], labels[label - is_wrong], time=instants(when), model=models[model]
     )
     assert [(a["model"], a["label"]) for a in alarms(check(timeline))] == [("m07", "d")]
+
+
+@pytest.mark.parametrize(
+    "choices", [{}, {"where": {"country": "A"}}, {"as_of": day(150)}, {"stray": day(1100)}], ids=str
+)
+def test_a_store_gives_the_verdict_of_all_that_it_holds(tmp_path, choices):
+    def recall(day, place):
+        return np.where((day % 400 >= 100) & (day % 400 < 130) & (place == 0), 0.1, 0.53)
+
+    rows = stream(520, recall, places=2)
+    timeline = counted(rows, late=True, names=list("AB"), every="1d", **PRESUMING)
+    if "stray" in choices:
+        timeline.update(1, 1, time=choices.pop("stray"), segment={"country": "A"})
+    store = streamcm.Store(tmp_path / "s.cm")
+    store.write(timeline)
+    verdict = check(store, **choices)
+    assert len(verdict.alarms) and verdict == check(timeline, **choices)

@@ -11,10 +11,12 @@ from streamcm.errors import InputError
 from streamcm.timeline.query import Query
 from streamcm.timeline.settings import segment_names
 from streamcm.timeline.timeline import Timeline
+lazy from streamcm.alarms.reading import read_for_check
+lazy from streamcm.store.store import Store
 
 
 def check(
-    timeline: Timeline,
+    timeline: Timeline | Store,
     *,
     baseline: Any = None,
     false_alarms_per_year: float = 1,
@@ -30,6 +32,8 @@ def check(
 
     Parameters
     ----------
+    timeline
+        A Timeline or a Store, which takes less memory than `store.read()` does.
     baseline
         By default it is learnt from the last half year, outside alarms. A time starts the
         learning there, which accepts a change. `(start, end)` fixes the days. `{"recall": 0.8}`
@@ -58,12 +62,12 @@ def check(
     >>> check(timeline, as_of="2024-06-30").message
     'Recall has fallen from 80% to 50% since 29 June 2024.'
     """
-    if not isinstance(timeline, Timeline):
-        raise InputError(
-            f"check takes a Timeline, such as store.read(), not a {type(timeline).__name__}"
-        )
+    if not isinstance(timeline, Timeline) and not isinstance(timeline, Store):
+        raise InputError(f"check takes a Timeline or a Store, not a {type(timeline).__name__}")
     floors = {"recall": min_recall, "precision": min_precision}
     rules = Rules.of(baseline, false_alarms_per_year, floors, max_lag)
+    if not isinstance(timeline, Timeline):
+        timeline = timeline.viewed(lambda view: read_for_check(view, as_of, where))
     selection = timeline.select(Query(as_of=as_of, where=where, model=model))
     settings = selection.settings
     keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]

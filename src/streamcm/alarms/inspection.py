@@ -50,8 +50,7 @@ def inspect(selection: Selection, keys: Sequence[str], rules: Rules) -> Findings
         return Findings(problems=[*findings.problems, "There is not yet a whole day of data."])
     findings.until = today
 
-    # The start of the segments' history moves by quarters, so that their alarms keep still.
-    parts_from = max((today - _SEGMENT_DAYS) // 91 * 91, first)
+    parts_from = max(segments_from(today), first)
     parts = known.where(known["window"] >= parts_from * per_day) if keys else cells
     history = History(selection, cells, parts, [[key] for key in keys], today * per_day)
     inspection = _Inspection(selection, history, rules, findings)
@@ -59,6 +58,11 @@ def inspect(selection: Selection, keys: Sequence[str], rules: Rules) -> Findings
     inspection.gaps(cells, reached if rules.max_lag is None else min(reached, newest))
     inspection.classes(parts_from - first)
     return findings
+
+
+def segments_from(today: int) -> int:
+    """The first day on which segments are tested. It moves by quarters, so alarms keep still."""
+    return (today - _SEGMENT_DAYS) // 91 * 91
 
 
 class _Inspection:

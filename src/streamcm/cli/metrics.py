@@ -7,6 +7,8 @@ import click
 import streamcm
 from streamcm.cli import options, output
 lazy from streamcm import Timeline
+lazy from streamcm.store.recent import read_period
+lazy from streamcm.timeline.query import Query
 
 
 @click.command()
@@ -23,7 +25,10 @@ lazy from streamcm import Timeline
 @options.output_format
 def metrics(store: str, style: str, **choices: Any) -> None:
     """Print precision and recall over time."""
-    timeline = streamcm.Store(store).read()
+    query = Query(**{name: choices[name] for name in ("start", "end", "last", "as_of")})
+    timeline = streamcm.Store(store).viewed(
+        lambda view: read_period(view, query, choices["rolling"])
+    )
     table = timeline.metrics(**choices)
     if style == "table":
         click.echo(output.metrics_table(table, choices["rolling"]))
