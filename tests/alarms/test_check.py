@@ -115,6 +115,32 @@ def test_fewer_catches_are_a_warning_that_chargebacks_confirm_under_the_same_id(
     assert later.alarms.schema == later.warnings.schema
 
 
+@pytest.mark.parametrize("where", [None, {"country": "A"}])
+def test_an_alarm_gives_the_recall_that_metrics_expects(where):
+    rows = stream(125, falling(100, to=0.3), places=2)
+    timeline = counted(rows, late=True, names=list("AB"), **PRESUMING)
+    (alarm,) = check(timeline, where=where).alarms.to_pylist()
+    (row,) = timeline.metrics("all", start=alarm["since"], where=where).to_pylist()
+    assert alarm["current_value"] == pytest.approx(
+        row["recall_expected"], abs=0.015 if where else 1e-3
+    )
+
+
+def test_an_id_outlasts_rows_that_rewrite_the_past_and_differs_by_what_was_asked():
+    rows = stream(75, falling(65, to=0.3), places=2)
+    sample = only(rows, np.arange(len(rows["day"])) % 4 == 0)
+    first, later = (check(counted(x, names=list("AB"))).alarms.to_pylist() for x in (sample, rows))
+    assert first[0]["raised_at"] > later[0]["raised_at"] and first[0]["id"] == later[0]["id"]
+    timeline = counted(rows, names=list("AB"))
+    parts = [check(timeline, where={"country": name}).alarms["id"][0].as_py() for name in "AB"]
+    assert len({later[0]["id"], *parts}) == 3
+
+
+def test_two_incidents_in_one_month_have_an_id_each():
+    rows = stream(90, lambda day, place: np.where(np.isin(day, [60, 61, 80, 81]), 0.1, 0.53))
+    assert len({alarm["id"] for alarm in alarms(check(counted(rows)))}) == 2
+
+
 def test_less_fraud_is_a_warning_that_chargebacks_close():
     rows = stream(160, frauds=np.where(np.arange(160) < 100, 85, 58), seed=2)
     verdict = check(counted(rows, late=True, **PRESUMING))

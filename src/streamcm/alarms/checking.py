@@ -71,6 +71,8 @@ def check(
     selection = timeline.select(Query(as_of=as_of, where=where, model=model))
     settings = selection.settings
     keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]
+    # A column that `where` pins to one value would say again what the whole says.
+    keys = [key for key in keys if len(selection.codes(key) or ()) != 1]
     findings = inspect(selection, keys, rules)
     if where:
         # A segment may be too small to show what is wrong with its whole model.

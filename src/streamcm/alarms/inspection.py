@@ -28,7 +28,7 @@ _SEGMENT_DAYS, _AT_ONCE = 365, 50  # how far back segments are tested, and how m
 
 
 def inspect(selection: Selection, keys: Sequence[str], rules: Rules) -> Findings:
-    settings, findings = selection.settings, Findings()
+    settings, findings = selection.settings, Findings(scope=_scope(selection))
     step, per_day = settings.step, DAY // settings.step
     clock = times.now() if selection.as_of is None else selection.reached
     known = selection.of_segments(selection.known())
@@ -58,6 +58,14 @@ def inspect(selection: Selection, keys: Sequence[str], rules: Rules) -> Findings
     inspection.gaps(cells, reached if rules.max_lag is None else min(reached, newest))
     inspection.classes(parts_from - first)
     return findings
+
+
+def _scope(selection: Selection) -> str:
+    return repr({
+        key: sorted(repr(selection.codebooks[key].values[code]) for code in codes if code >= 0)
+        for key in sorted(selection.settings.segments)
+        if (codes := selection.codes(key)) is not None
+    })  # fmt: skip
 
 
 def segments_from(today: int) -> int:
@@ -103,11 +111,21 @@ class _Inspection:
             )
             is_tested |= follower.is_tested()
             incidents += self._segments(ledger, is_live, parts_from)
-            self._report(rates.without_echoes(incidents, ledger.whole), label)
+            incidents = rates.without_echoes(incidents, ledger.whole)
+            self._report(map(self._as_expected, incidents), label)
         for whole in wholes[~follower.watch.is_retired[-1]]:
             if self._is_chosen(whole, ledger.days - 1, NEVER):
                 name = self._place(whole, ledger.days - 1, None).model
                 self._vouch(follower.watch, whole, name, blind[whole], is_tested[whole])
+
+    def _as_expected(self, incident: Incident) -> Incident:
+        """An alarm that is going on gives the recall that `metrics` expects for the same days."""
+        is_fall = (incident.metric, incident.rule) == ("recall", "baseline")
+        if is_fall and incident.is_estimate and incident.ended >= NEVER and len(self._labels) == 1:
+            recall = self._history.expected_recall(incident.series, int(incident.since))
+            if recall is not None and recall < incident.baseline:
+                return dataclasses.replace(incident, current=recall)
+        return incident
 
     def _vouch(
         self, watch: Watch, whole: int, name: str | None, blind: dict[str, str], is_tested: bool
@@ -180,7 +198,7 @@ class _Inspection:
         )
 
     def _report(self, incidents: Iterable[Incident], label: int | None) -> None:
-        for each in incidents:
+        for each in sorted(incidents, key=lambda incident: incident.raised):
             if self._is_chosen(self._history.codes_of(each.series)["line"], each.since, each.ended):
                 place = self._place(each.series, int(np.ceil(each.raised)) - 1, label)
                 self._findings.add(place, each.later(self._first))

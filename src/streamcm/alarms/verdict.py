@@ -4,6 +4,7 @@ import dataclasses
 import datetime as dt
 import hashlib
 import json
+from collections import Counter
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -103,13 +104,21 @@ class Findings:
     problems: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)  # which go with an "ok"
     until: int | None = None
+    scope: str = ""  # the segments that were asked about
+    _numbers: Counter[str] = dataclasses.field(default_factory=Counter)
+
+    def _id(self, place: Place, incident: Incident) -> str:
+        """Labels that come with earlier times can move an incident by some days. So it is known
+        by its month and its number in that month, and only a gap by its very start."""
+        when = date(incident.since) if incident.rule == "gap" else f"{moment(incident.raised):%Y%m}"
+        key = json.dumps([self.scope, *place, incident.metric, incident.rule == "floor", when])
+        self._numbers[key] += 1
+        return hashlib.sha256(f"{key}{self._numbers[key]}".encode()).hexdigest()[:12]
 
     def add(self, place: Place, incident: Incident) -> None:
-        """A warning and the alarm that confirms it have the same id."""
-        is_floor = incident.rule == "floor"
-        key = json.dumps([*place, incident.metric, is_floor, f"{moment(incident.raised)}"])
+        """In the order of their raising. A warning and the alarm that confirms it share an id."""
         shared = place._asdict() | {
-            "id": hashlib.sha256(key.encode()).hexdigest()[:12],
+            "id": self._id(place, incident),
             "since": moment(incident.since),
             "metric": incident.metric,
             "baseline_value": float(incident.baseline),

@@ -145,8 +145,26 @@ class History:
 
     @functools.cached_property
     def outlook(self) -> Outlook:
-        launch = latest(self.serving != self.serving[-1])[-1] + 1
-        return Outlook(self.ledger, horizon(self.settings), launch)
+        return Outlook(self.ledger, horizon(self.settings), self._launch)
+
+    @property
+    def _launch(self) -> Array:
+        return np.asarray(latest(self.serving != self.serving[-1])[-1] + 1)
+
+    def expected_recall(self, series: int, since: int) -> float | None:
+        """From that day on, as `metrics` has it. None if it is too early to say."""
+        whole = self.ledger.whole[series]
+        own = self.ledger.only(np.unique([whole, series]))
+        start = max(self.days - history_needed(self.settings) // DAY, 0)
+        launch = (self._launch[[whole]] - start).clip(0)
+        outlook = Outlook(own.only(np.arange(own.size), start), horizon(self.settings), launch)
+        if any(x.applies[-1] for x in outlook.too_early(self.settings.matures is not None)):
+            return None
+        caught, missed = (
+            own.daily(kind)[since:, -1].sum() + to_come.mean[max(since - start, 0) :, -1].sum()
+            for kind, to_come in outlook.to_come().items()
+        )
+        return float(caught / (caught + missed))
 
 
 def outcomes(cells: Cells, label: int) -> Array:
