@@ -30,7 +30,8 @@ _DOUBLING, _ESCAPING = rb'(?:[^"]++|"")*+', rb'(?:[^"\\]++|\\.)*+'
 def open_delimited(text: Text, wanted: Sequence[str], sql: str | None) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))  # its default is 128 KB
     top = _top(text)
-    headers = (_header(top, delimiter, wanted) for delimiter in _DELIMITERS)
+    used = [mark for mark in _DELIMITERS if mark == "," or mark.encode() in b"".join(top)]
+    headers = (_header(top, delimiter, wanted) for delimiter in used)
     delimiter, names, lines = max(headers, key=lambda header: fit(wanted, header[1]))
     mark = delimiter.encode()
     padded = any(line.count(mark) == line.count(mark + b" ") > 0 for line in top[lines - 1 :])
@@ -61,7 +62,7 @@ def _header(
     top: list[bytearray], delimiter: str, wanted: Sequence[str]
 ) -> tuple[str, list[str], int]:
     """The best header with this delimiter, and the number of lines up to its end."""
-    lines = (line.decode("utf-8-sig") for line in top)
+    lines = (line.decode().removeprefix("\N{BYTE ORDER MARK}") for line in top)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [(names, reader.line_num) for names in reader]
     return delimiter, *rows[header_row(wanted, [names for names, _ in rows])]

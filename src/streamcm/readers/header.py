@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from streamcm.readers.pieces import FileError
 
@@ -24,17 +24,20 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def paths(name: str) -> Iterator[tuple[str, Steps]]:
+@functools.lru_cache(1 << 12)
+def paths(name: str) -> Sequence[tuple[str, Steps]]:
     """Each way to read a name as a column and steps into it, the longest column first.
 
-    >>> list(paths("data.scores[0]"))
+    >>> paths("data.scores[0]")
     [('data.scores[0]', ()), ('data.scores', (0,)), ('data', ('scores', 0))]
     """
-    yield name, ()
+    readings: list[tuple[str, Steps]] = [(name, ())]
     for at in reversed(range(1, len(name))):
         if name[at] in ".[" and re.fullmatch(f"(?:{_STEP.pattern})+", name[at:]):
-            steps = _STEP.findall(name[at:])
-            yield name[:at], tuple(int(nth) if nth else key or quoted for key, nth, quoted in steps)
+            parts = _STEP.findall(name[at:])
+            steps = tuple(int(nth) if nth else key or quoted for key, nth, quoted in parts)
+            readings.append((name[:at], steps))
+    return readings
 
 
 def missing(wanted: Sequence[str], names: Collection[str]) -> list[str]:

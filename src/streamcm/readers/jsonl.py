@@ -1,5 +1,6 @@
 """JSON Lines. DuckDB parses the lines of a block."""
 
+import contextlib
 import functools
 import json
 import re
@@ -36,6 +37,10 @@ def open_jsonl(text: Text, wanted: Sequence[str]) -> Table:
 
 def _keys(text: Text, wanted: Sequence[str]) -> list[str]:
     """The keys of the first records, and of later ones while a wanted key has not appeared."""
+    with contextlib.suppress(ValueError, RecursionError):  # a query takes longer than a small file
+        first = json.loads(text.head().partition(b"\n")[0])
+        if first and first.keys() >= set(wanted):
+            return list(first)
     keys: list[str] = []
     for block in text.blocks():
         lowered = block.data.lower()

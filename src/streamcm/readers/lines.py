@@ -16,7 +16,7 @@ from streamcm.readers.pieces import FileError, reading_bytes
 # No more than the limit, so that only the first line of a block can be too long.
 BLOCK_BYTES = LINE_BYTES
 # The top of a file is read more than once: for its header, and for each column's spelling.
-FIRST_BLOCK_BYTES = 256 << 10
+FIRST_BLOCK_BYTES = 64 << 10
 
 _COMPRESSED = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<bz2>BZh[1-9]1AY&SY)"
@@ -62,7 +62,8 @@ class Text:
                 del data[end:]
                 if data:
                     yield Block(self, data, start, file.tell() / size)
-                start, amount = start + end, BLOCK_BYTES
+                start += end
+                amount = min(BLOCK_BYTES, size + start + len(rest))  # little for a small file
             if rest:
                 yield Block(self, rest, start, 1.0)
 

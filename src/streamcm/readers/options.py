@@ -1,7 +1,7 @@
 """What the caller asks of a file: which columns, and how to settle what is ambiguous."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from streamcm.errors import InputError
 from streamcm.values import times
@@ -10,8 +10,7 @@ from streamcm.values.labels import Label
 type Kind = Literal["label", "number", "time", "text", "id", "flag", "raw"]
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """A column's name in the file, or the path of a nested field, and what its values are."""
 
     name: str

@@ -1,6 +1,7 @@
 """Parquet: only the wanted columns, a few row groups to a piece."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -25,7 +26,8 @@ PIECE_ROWS = 1 << 21
 
 
 def open_parquet(path: Path) -> Table:
-    with reading_bytes(), pq.ParquetFile(path) as file:
+    with reading_bytes(), pa.OSFile(os.fsencode(path)) as content:
+        file = pq.ParquetFile(content)
         metadata, schema = file.metadata, file.schema_arrow
     groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
     leaves = {leaf.path: (at, leaf.physical_type) for at, leaf in enumerate(metadata.schema)}
@@ -53,8 +55,9 @@ def open_parquet(path: Path) -> Table:
         def decode(run: list[int], threads: bool = False) -> Iterator[Batch]:
             with (
                 reading_bytes(),
+                pa.OSFile(os.fsencode(path)) as content,
                 pq.ParquetFile(
-                    path,
+                    content,
                     metadata=metadata,
                     read_dictionary=dictionaries,
                     buffer_size=1 << 16,  # else each column of a row group is loaded whole

@@ -23,7 +23,7 @@ from streamcm.values.columns import is_text
 
 type _Task = tuple[Source, _Reading, Piece]
 
-_SURVEY_ROWS = 1 << 10  # the first few rows nearly always settle a column
+_SURVEY_ROWS = 1 << 5  # the first few rows nearly always settle a column
 _NOTHING = Piece(tuple, str, 1.0)
 
 
@@ -160,5 +160,6 @@ class _Reading:
 def _survey(selection: Selection, column: Column) -> Iterator[pa.Array]:
     for batch in selection.batches():
         if is_text(values := batch[column]):
-            for start in range(0, len(values), _SURVEY_ROWS):
-                yield values.slice(start, _SURVEY_ROWS).cast(pa.string())
+            yield values[:_SURVEY_ROWS].cast(pa.string())
+            if len(values) > _SURVEY_ROWS:
+                yield values[_SURVEY_ROWS:].cast(pa.string())
