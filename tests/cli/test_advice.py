@@ -122,6 +122,24 @@ def test_a_second_currency_is_converted(run, yen):
     assert figures(run, *money) == RIGHT | money
 
 
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        ["$100.50", "JPY 15000", "€5", "$5", "($5)"],
+        ["100,50 €", "15.000,00 JPY", "5,00 kr", "5,00 €", "-5,00 €"],
+        ["$100.50", "CA$15000", "A$5", "$5", "(CA$5)"],
+    ],
+)
+def test_each_further_currency_is_converted_in_its_turn(run, amounts):
+    write(y=[1, 1, 1, 0, 1], amount=[f'"{amount}"' for amount in amounts])
+    line = base = f"{INGEST} --amount amount"
+    for rate in ("0.01", "2"):
+        line = f"{base} {advised(run(line, 2).stderr, '--sql', RATE=rate)}"
+    run(line)
+    counted = figures(run, "money_caught", "money_missed")
+    assert (counted["money_caught"], counted["money_missed"]) == (100.5 + 5 * 2, 15000 * 0.01)
+
+
 def test_rows_with_no_id_are_left_out(run):
     write(r"2026-03-02,0,0.1,\N", **{"Charge ID": ["007", "7", "a", "b", "c"]})
     line = f"{INGEST} --id 'Charge ID'"

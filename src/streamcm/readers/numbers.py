@@ -77,13 +77,18 @@ class Numbers:
                 continue
             currency = _SAME_CURRENCY.get(match[0], match[0])
             if (first := self._currency.setdefault(self._advice.name, currency)) != currency:
-                column = self._advice.column
-                number = f"regexp_replace({column}, '[^0-9{mark}-]', '', 'g')"
-                number = number if mark == "." else f"replace({number}, ',', '.')"
-                rate = f"if(contains({column}, {literal(match[0])}), RATE, 1)"
-                query = self._advice.replacing(f"{number}::DOUBLE * {rate}")
+                query = self._converting(sign, mark)
                 reason = f"but other rows are in {first}: convert it at your RATE with {query}"
                 refuse(text, pc.equal(signs.indices, entry), reason)
+
+    def _converting(self, sign: str, mark: str) -> str:
+        """A query for the rows with this sign. The rest stay text, so a third currency shows."""
+        column = self._advice.column
+        digits = f"regexp_replace({column}, '[^0-9{mark}]', '', 'g')"
+        number = digits if mark == "." else f"replace({digits}, ',', '.')"
+        signed = f"if(regexp_matches({column}, '[-−(]'), -1, 1) * {number}::DOUBLE"
+        has_sign = f"trim({column}, {literal(_AROUND_CURRENCY)}) = {literal(sign)}"
+        return self._advice.replacing(f"if({has_sign}, printf('%.15e', {signed} * RATE), {column})")
 
     @functools.cached_property
     def _mark(self) -> str | None:
