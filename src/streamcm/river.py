@@ -13,7 +13,7 @@ from streamcm.errors import InputError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.monitor import Monitor
 from streamcm.timeline.timeline import Timeline
-from streamcm.values.codebook import Label
+from streamcm.values.labels import Label
 
 
 class _Zeros(dict[Any, Any]):

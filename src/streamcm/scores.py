@@ -16,8 +16,9 @@ from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.matrix.per_class import to_table
 from streamcm.values import columns
 from streamcm.values.bins import Bins
-from streamcm.values.codebook import Label, LabelBook, brief, label_array, merged_positive
+from streamcm.values.codebook import LabelBook, brief, label_array, merged_positive
 from streamcm.values.columns import Array, as_column, cut, one_non_negative
+from streamcm.values.labels import Label
 
 
 class ScoreHistogram(Accumulator):
@@ -46,11 +47,11 @@ class ScoreHistogram(Accumulator):
     def __init__(self, edges: Any = None, labels: Any = None, pos_label: Any = None) -> None:
         self.bins = Bins.of(edges)
         self._edges: list[float] = self.bins.edges.tolist()
-        self._book = LabelBook(labels)
-        self._pos_label = self._book.checked_positive(pos_label)
-        if len(self._book) > 2:
+        self._codebook = LabelBook(labels)
+        self._pos_label = self._codebook.checked_positive(pos_label)
+        if len(self._codebook) > 2:
             raise InputError(f"scores tell two classes apart, not {brief(self.labels)}")
-        self._grid = Grid.zeros((2, self.bins.size))  # rows in the book's order
+        self._grid = Grid.zeros((2, self.bins.size))  # rows in the codebook's order
 
     @property
     def edges(self) -> Array:
@@ -58,14 +59,14 @@ class ScoreHistogram(Accumulator):
 
     @property
     def labels(self) -> list[Label]:
-        seen, positive = self._book.values, self._pos_label
+        seen, positive = self._codebook.values, self._pos_label
         if len(seen) == 1 and type(positive) is type(seen[0]) and positive not in seen:
             return sorted([*seen, positive])  # type: ignore[list-item]
-        return self._book.ordered()
+        return self._codebook.ordered()
 
     @property
     def pos_label(self) -> Label | None:
-        return self._book.positive(self._pos_label)
+        return self._codebook.positive(self._pos_label)
 
     @property
     def n(self) -> int:
@@ -83,57 +84,57 @@ class ScoreHistogram(Accumulator):
 
     def revert(self, y_true: Any, y_score: Any = None, w: Any = None, y_pred: Any = None) -> None:
         """Take back one row that was counted."""
-        weight, known = None if w is None else one_non_negative(w, "w"), len(self._book)
+        weight, known = None if w is None else one_non_negative(w, "w"), len(self._codebook)
         try:
             self._grid.remove(self._cell(y_true, y_pred if y_score is None else y_score), weight)
         finally:
-            self._book.forget(known)
+            self._codebook.forget(known)
 
     def _cell(self, y_true: Any, score: Any) -> tuple[int, int]:
         if type(score) is not float and isinstance(score, Mapping):
             score = score.get(self._positive(), 0.0)
         if type(score) is not float or not self.bins.low <= score <= self.bins.high:
             score = columns.one(self.bins.check, score, "y_score")
-        code = self._book.codes.get(y_true) if isinstance(y_true, int | str) else None
+        code = self._codebook.codes.get(y_true) if isinstance(y_true, int | str) else None
         if code is None:
-            code = self._book.code(y_true, "y_true")
+            code = self._codebook.code(y_true, "y_true")
         if code > 1:
-            self._book.forget(2)
+            self._codebook.forget(2)
             raise self._third_class(y_true, None)
         return code, bisect.bisect(self._edges, score)
 
     def _third_class(self, label: Any, row: int | None) -> RowError:
-        return RowError("y_true", row, label, f"a third class beside {self._book.values[:2]}")
+        return RowError("y_true", row, label, f"a third class beside {self._codebook.values[:2]}")
 
     def update_many(self, y_true: Any, y_score: Any, w: Any = None) -> None:
         """Count a batch: lists, numpy, pandas, Polars, Arrow or CPU tensors."""
         given = {"y_true": y_true, "y_score": y_score} | ({} if w is None else {"w": w})
         given = {name: as_column(values, name) for name, values in given.items()}
-        rows, book, known = columns.common_length(given), self._book, len(self._book)
+        rows, codebook, known = columns.common_length(given), self._codebook, len(self._codebook)
 
         def encode(start: int, stop: int) -> Block:
             block = {name: cut(column, start, stop) for name, column in given.items()}
-            truth = book.encode(block["y_true"], "y_true")
-            if len(book) > 2 and (third := truth > 1).any():
+            truth = codebook.encode(block["y_true"], "y_true")
+            if len(codebook) > 2 and (third := truth > 1).any():
                 row = int(third.argmax())
-                raise self._third_class(book.values[truth[row]], row)
+                raise self._third_class(codebook.values[truth[row]], row)
             bins = self.bins.index(self.bins.check(block["y_score"], "y_score"))
             return truth, bins, None if w is None else columns.non_negative(block["w"], "w")
 
         try:
             self._grid.add(Grid.count(rows, encode, lambda: self._grid.n.shape))
         except BaseException:
-            book.forget(known)
+            codebook.forget(known)
             raise
 
     def _positive(self) -> Label:
         positive = self.pos_label
-        if positive is None or (len(self._book) == 2 and positive not in self._book.codes):
+        if positive is None or (len(self._codebook) == 2 and positive not in self._codebook.codes):
             raise InputError(f"give a pos_label that is one of the labels {brief(self.labels)}")
         return positive
 
     def _rows(self, labels: list[Any]) -> Grid:
-        at = [self._book.codes.get(label, 2) for label in labels]
+        at = [self._codebook.codes.get(label, 2) for label in labels]
         return self._grid.grown((3, self.bins.size)).map(lambda sums: sums[at])
 
     def _classes(self) -> tuple[list[Label], Grid]:
@@ -245,20 +246,20 @@ class ScoreHistogram(Accumulator):
 
     @property
     def _implied_positive(self) -> Label | None:
-        return self.pos_label if len(self._book) == 2 else None
+        return self.pos_label if len(self._codebook) == 2 else None
 
     def _absorb(self, other: Self) -> None:
         if self.bins != other.bins:
             raise InputError(f"cannot merge: the edges differ, {self.bins} and {other.bins}")
         implied = [self._implied_positive, other._implied_positive]
         pos_label = merged_positive(self._pos_label, other._pos_label, implied)
-        book = self._book.united(other._book)
-        if len(book) > 2:
+        codebook = self._codebook.united(other._codebook)
+        if len(codebook) > 2:
             raise InputError(f"cannot merge: the labels differ, {self.labels} and {other.labels}")
-        labels = [*book.values, None, None][:2]
+        labels = [*codebook.values, None, None][:2]
         grid = self._rows(labels)
         grid.add(other._rows(labels))
-        self._book, self._pos_label, self._grid = book, pos_label, grid
+        self._codebook, self._pos_label, self._grid = codebook, pos_label, grid
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ScoreHistogram):
@@ -282,13 +283,13 @@ class ScoreHistogram(Accumulator):
 
     def _footer(self) -> dict[str, Any]:
         extras = {"pos_label": self._pos_label, "edges": self.bins.to_json()}
-        return self._book.to_json() | extras | {"weighted": self._grid.weights is not None}
+        return self._codebook.to_json() | extras | {"weighted": self._grid.weights is not None}
 
     @classmethod
     def restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
         scores = cls(settings["edges"], None, settings["pos_label"])
-        scores._book = LabelBook.from_json(settings)
-        rows = positions(table["y_true"].to_pylist(), scores._book.codes)
+        scores._codebook = LabelBook.from_json(settings)
+        rows = positions(table["y_true"].to_pylist(), scores._codebook.codes)
         bins = np.searchsorted(scores.edges, table["score_from"].to_numpy(), "right")
         scores._grid.add(Grid.from_arrow(table, settings["weighted"]), (rows, bins))
         return scores

@@ -38,6 +38,8 @@ def with_flags(message: str, command: click.Command) -> str:
     >>> with_flags('y_true is empty: give `y_true="is fraud"`', command)
     '--true is empty: give --true "is fraud"'
     """
+    if not _ARGUMENT.search(message):
+        return message
     context = click.get_current_context(silent=True)
     others = getattr(context.find_root().command, "commands", {}).values() if context else ()
     flags = {
@@ -68,13 +70,13 @@ def _label_list(_: Any, __: Any, text: str | None) -> list[Any] | None:
 
 
 def _conditions(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, list[str | None]]:
-    found: dict[str, list[str | None]] = {}
+    values: dict[str, list[str | None]] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not equals:
             raise click.BadParameter(f"{pair!r} is not of the form COL=VALUE.")
-        found.setdefault(name, []).append(value or None)
-    return found
+        values.setdefault(name, []).append(value or None)
+    return values
 
 
 labels = click.option(

@@ -14,8 +14,9 @@ from streamcm.matrix.metrics import Readable
 from streamcm.matrix.per_class import Average
 from streamcm.matrix.tally import Cell, Tally
 from streamcm.values import columns
-from streamcm.values.codebook import Label, LabelBook, brief, label_array, merged_positive
+from streamcm.values.codebook import LabelBook, brief, label_array, merged_positive
 from streamcm.values.columns import Array, as_array, as_column, cut, one_non_negative
+from streamcm.values.labels import Label
 
 _HINT = ": pass missing='skip' to leave such rows out"
 
@@ -58,25 +59,27 @@ class ConfusionMatrix(Readable):
         unknown: str = "error",
     ) -> None:
         self.skipped = 0
-        book = LabelBook(labels, missing, unknown, _HINT)
-        self._start(book, book.checked_positive(pos_label))
+        codebook = LabelBook(labels, missing, unknown, _HINT)
+        self._start(codebook, codebook.checked_positive(pos_label))
 
     def empty(self) -> Self:
         """A matrix with these settings and no counts."""
-        book = self._book
-        labels = book.values if book.declared else None
-        return type(self)(labels, self._pos_label, missing=book.missing, unknown=book.unknown)
+        codebook = self._codebook
+        labels = codebook.values if codebook.declared else None
+        return type(self)(
+            labels, self._pos_label, missing=codebook.missing, unknown=codebook.unknown
+        )
 
-    def _start(self, book: LabelBook, pos_label: Label | None) -> None:
-        self._book, self._pos_label = book, pos_label
-        self._tally = Tally(book)
+    def _start(self, codebook: LabelBook, pos_label: Label | None) -> None:
+        self._codebook, self._pos_label = codebook, pos_label
+        self._tally = Tally(codebook)
         self._cells = self._tally.cells
         self._relabel()
 
     def _relabel(self) -> None:
         """Keep the tp, fp, fn and tn cells of a two-class matrix at hand."""
         self._binary: list[Cell] | None = None
-        positive, labels = self.pos_label, self._book.values
+        positive, labels = self.pos_label, self._codebook.values
         if len(labels) == 2 and positive is not None and positive in labels:
             both = (positive, labels[labels[0] == positive])
             self._binary = [self._tally.cell(t, p) for p in both for t in both]
@@ -103,8 +106,8 @@ class ConfusionMatrix(Readable):
         """
         counts = as_array(matrix)
         cm = cls(range(len(counts)) if labels is None else labels, pos_label)
-        if counts.shape != (len(cm._book),) * 2:
-            raise InputError(f"matrix has shape {counts.shape} for {len(cm._book)} labels")
+        if counts.shape != (len(cm._codebook),) * 2:
+            raise InputError(f"matrix has shape {counts.shape} for {len(cm._codebook)} labels")
         w = columns.non_negative(counts.ravel(), "matrix").reshape(counts.shape)
         n = np.ceil(counts).astype(np.int64)
         cm._tally.add(
@@ -156,18 +159,18 @@ class ConfusionMatrix(Readable):
             raise InputError(f"cannot revert ({y_true!r}, {y_pred!r}): no row was skipped")
 
     def _admit(self, y_true: Any, y_pred: Any, discover: bool = True) -> tuple[Label, Label] | None:
-        """A row's labels as the book has them, or None if it is to be skipped."""
-        book, known = self._book, len(self._book)
+        """A row's labels as the codebook has them, or None if it is to be skipped."""
+        codebook, known = self._codebook, len(self._codebook)
         try:
-            i, j = book.code(y_true, "y_true"), book.code(y_pred, "y_pred")
-            if not discover and min(i, j) >= 0 and len(book) > known:
+            i, j = codebook.code(y_true, "y_true"), codebook.code(y_pred, "y_pred")
+            if not discover and min(i, j) >= 0 and len(codebook) > known:
                 raise InputError(f"cannot revert ({y_true!r}, {y_pred!r}): it was not counted")
         except InputError:
-            book.forget(known)
+            codebook.forget(known)
             raise
-        if len(book) > known:
+        if len(codebook) > known:
             self._relabel()
-        return None if min(i, j) < 0 else (book.values[i], book.values[j])
+        return None if min(i, j) < 0 else (codebook.values[i], codebook.values[j])
 
     def update_many(self, y_true: Any, y_pred: Any, w: Any = None) -> None:
         """Count a batch: lists, numpy, pandas, Polars, Arrow or CPU tensors."""
@@ -178,12 +181,12 @@ class ConfusionMatrix(Readable):
         rows = columns.common_length(given)
         if not rows:
             return
-        book, known = self._book, len(self._book.values)
-        skips, skipped = "skip" in (book.missing, book.unknown), []
+        codebook, known = self._codebook, len(self._codebook.values)
+        skips, skipped = "skip" in (codebook.missing, codebook.unknown), []
 
         def encode(start: int, stop: int) -> Block:
-            truth = book.encode(cut(y_true, start, stop), "y_true")
-            prediction = book.encode(cut(y_pred, start, stop), "y_pred")
+            truth = codebook.encode(cut(y_true, start, stop), "y_true")
+            prediction = codebook.encode(cut(y_pred, start, stop), "y_pred")
             weights = None if w is None else columns.non_negative(cut(w, start, stop), "w")
             if not skips:
                 return truth, prediction, weights
@@ -196,12 +199,12 @@ class ConfusionMatrix(Readable):
                 block = encode(0, rows)
                 self._tally.dense().add_rows(block)
             else:
-                self._tally.add(Grid.count(rows, encode, lambda: (len(book.values),) * 2))
+                self._tally.add(Grid.count(rows, encode, lambda: (len(codebook.values),) * 2))
         except BaseException:
-            book.forget(known)
+            codebook.forget(known)
             raise
         self.skipped += sum(skipped)
-        if len(book.values) > known:
+        if len(codebook.values) > known:
             self._relabel()
 
     def update_proba(self, y_true: Any, proba: Any, w: Any = None) -> None:
@@ -223,20 +226,20 @@ class ConfusionMatrix(Readable):
                 self.update_many(y_true, best, w)
 
     def _argmax(self, vectors: Array) -> Any:
-        book = self._book
-        width = len(book) if book.declared else max(vectors.shape[-1], 2)
+        codebook = self._codebook
+        width = len(codebook) if codebook.declared else max(vectors.shape[-1], 2)
         if vectors.ndim != 2 or vectors.shape[1] != width or vectors.dtype.kind not in "fiub":
             raise InputError(
                 f"proba has shape {vectors.shape}; expected a number for each of the "
-                f"labels {brief(book.ordered())}"
+                f"labels {brief(codebook.ordered())}"
             )
         if np.isnan(vectors.min(initial=0)):
             row = int(np.isnan(vectors).any(1).argmax())
             raise RowError("proba", row, math.nan, "which is no probability")
         best = vectors.argmax(1)
-        if not book.declared:
+        if not codebook.declared:
             return best
-        return pa.DictionaryArray.from_arrays(best, label_array(book.values))
+        return pa.DictionaryArray.from_arrays(best, label_array(codebook.values))
 
     # A serving loop reads these two after every update, so they go straight to the cells.
     def precision(self, average: Average | None = "binary", label: Any = None) -> Any:
@@ -261,8 +264,8 @@ class ConfusionMatrix(Readable):
         return super().counts_of(label, squared)
 
     def _grid(self, labels: list[Label]) -> Grid:
-        total, codes = self._tally.total(), self._book.codes
-        if labels == self._book.values:
+        total, codes = self._tally.total(), self._codebook.codes
+        if labels == self._codebook.values:
             return total
         if not codes.keys() >= set(labels):
             total = total.grown((len(codes) + 1,) * 2)
@@ -271,23 +274,23 @@ class ConfusionMatrix(Readable):
 
     @property
     def _implied_positive(self) -> Label | None:
-        return self.pos_label if len(self._book) == 2 else None
+        return self.pos_label if len(self._codebook) == 2 else None
 
     def _absorb(self, other: Self) -> None:
         implied = [self._implied_positive, other._implied_positive]
         pos_label = merged_positive(self._pos_label, other._pos_label, implied)
-        book = self._book.united(other._book)
-        book.checked_positive(pos_label)
-        grid = self._grid(book.values).map(np.copy)
-        grid.add(other._grid(book.values))
-        self._start(book, pos_label)
+        codebook = self._codebook.united(other._codebook)
+        codebook.checked_positive(pos_label)
+        grid = self._grid(codebook.values).map(np.copy)
+        grid.add(other._grid(codebook.values))
+        self._start(codebook, pos_label)
         self._tally.add(grid)
         self.skipped += other.skipped
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConfusionMatrix):
             return NotImplemented
-        labels = list({*self._book.values, *other._book.values})
+        labels = list({*self._codebook.values, *other._codebook.values})
         positives = {self.pos_label, other.pos_label} - {None}
         return (
             self.skipped == other.skipped
@@ -306,14 +309,16 @@ class ConfusionMatrix(Readable):
     def _footer(self) -> dict[str, Any]:
         weighted = self._tally.total().weights is not None
         extras = {"pos_label": self._pos_label, "skipped": self.skipped, "weighted": weighted}
-        return self._book.to_json() | extras
+        return self._codebook.to_json() | extras
 
     @classmethod
     def restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
-        cm, book = cls(), LabelBook.from_json(settings, _HINT)
-        cm._start(book, settings["pos_label"])
-        grid = Grid.zeros((len(book),) * 2)
-        at = tuple(positions(table[name].to_pylist(), book.codes) for name in ("y_true", "y_pred"))
+        cm, codebook = cls(), LabelBook.from_json(settings, _HINT)
+        cm._start(codebook, settings["pos_label"])
+        grid = Grid.zeros((len(codebook),) * 2)
+        at = tuple(
+            positions(table[name].to_pylist(), codebook.codes) for name in ("y_true", "y_pred")
+        )
         grid.add(Grid.from_arrow(table, settings["weighted"]), at)
         cm._tally.add(grid)
         cm.skipped = settings["skipped"]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamcm import text
-from streamcm.values.codebook import Label
 from streamcm.values.columns import Array
+from streamcm.values.labels import Label
 
 SHOWN = 30  # classes; a larger table cannot be read
 

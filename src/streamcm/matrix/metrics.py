@@ -12,8 +12,9 @@ from streamcm.counts.grid import Grid
 from streamcm.errors import InputError
 from streamcm.matrix import display
 from streamcm.matrix.per_class import Average, PerClass, to_table
-from streamcm.values.codebook import Label, LabelBook, brief, label_array
+from streamcm.values.codebook import LabelBook, brief, label_array
 from streamcm.values.columns import Array
+from streamcm.values.labels import Label
 lazy from streamcm.plots.heatmap import heatmap
 
 _OVERALL = {
@@ -24,7 +25,7 @@ _OVERALL = {
 
 
 class Readable(PerClass):
-    _book: LabelBook
+    _codebook: LabelBook
     _pos_label: Label | None
 
     def _grid(self, labels: list[Label]) -> Grid:
@@ -34,11 +35,11 @@ class Readable(PerClass):
     @property
     def labels(self) -> list[Label]:
         """In the declared order, else sorted."""
-        return self._book.ordered()
+        return self._codebook.ordered()
 
     @property
     def pos_label(self) -> Label | None:
-        return self._book.positive(self._pos_label)
+        return self._codebook.positive(self._pos_label)
 
     def positive_label(self) -> Label:
         if self.pos_label is None:
@@ -55,7 +56,7 @@ class Readable(PerClass):
     @property
     def n(self) -> int:
         """The rows counted, whatever their weights."""
-        return int(self._grid(self._book.values).n.sum())
+        return int(self._grid(self._codebook.values).n.sum())
 
     @property
     def tp(self) -> Any:
@@ -75,7 +76,7 @@ class Readable(PerClass):
 
     def occurring(self) -> list[Label]:
         """The labels that were declared or have been seen, sorted."""
-        return sorted(self._book.values)
+        return sorted(self._codebook.values)
 
     def accuracy(self) -> float:
         return float(formulas.accuracy(self._counts()))
@@ -136,7 +137,7 @@ class Readable(PerClass):
         if labels is None:
             return self.labels
         chosen = LabelBook(labels)
-        self._book.united(chosen)  # refuses text for numbers
+        self._codebook.united(chosen)  # refuses text for numbers
         return chosen.values
 
     def to_numpy(
@@ -150,7 +151,7 @@ class Readable(PerClass):
         if rows not in ("true", "pred"):
             raise InputError(f"rows is {rows!r}; expected 'true' or 'pred'")
         chosen = self._chosen(labels)
-        others = sorted(set(self._book.values).difference(chosen))
+        others = sorted(set(self._codebook.values).difference(chosen))
         matrix = normalized(self._grid(chosen + others).w, normalize)[: len(chosen), : len(chosen)]
         return (matrix if rows == "true" else matrix.T).copy()
 

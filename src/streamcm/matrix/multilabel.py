@@ -14,8 +14,9 @@ from streamcm.errors import InputError, RowError
 from streamcm.matrix.confusion import ConfusionMatrix
 from streamcm.matrix.per_class import PerClass
 from streamcm.values import columns
-from streamcm.values.codebook import Label, LabelBook, as_label, label_array
+from streamcm.values.codebook import LabelBook, label_array
 from streamcm.values.columns import Array, as_array, as_column, cut
+from streamcm.values.labels import Label, as_label
 
 _OUTCOMES = ("tn", "fp", "fn", "tp")  # 2 × truth + prediction
 
@@ -40,13 +41,17 @@ class MultiLabelConfusionMatrix(PerClass):
     requires_labels = True
 
     def __init__(self, labels: Any = None) -> None:
-        self._book = LabelBook(labels)
+        self._codebook = LabelBook(labels)
         # The last row is a label that never occurs: what a newly seen label starts from.
-        self._grid = Grid.zeros((len(self._book) + 1, 4))
+        self._grid = Grid.zeros((len(self._codebook) + 1, 4))
 
     @property
     def labels(self) -> list[Label]:
-        return self._book.values.copy() if self._book.declared else sorted(self._book.values)
+        return (
+            self._codebook.values.copy()
+            if self._codebook.declared
+            else sorted(self._codebook.values)
+        )
 
     @property
     def n(self) -> int:
@@ -60,7 +65,7 @@ class MultiLabelConfusionMatrix(PerClass):
         given = {"y_true": _rows(y_true), "y_pred": _rows(y_pred)}
         if w is not None:
             given["w"] = as_column(w, "w")
-        rows, known = columns.common_length(given), len(self._book)
+        rows, known = columns.common_length(given), len(self._codebook)
         step = max(8 * BLOCK // max(known, 32), 1)
         batch = Grid.zeros((known + 1, 4))
         for start in range(0, rows, step):
@@ -74,7 +79,7 @@ class MultiLabelConfusionMatrix(PerClass):
                     else columns.non_negative(cut(given["w"], start, start + step), "w")
                 )
             except InputError as error:
-                self._book.forget(known)
+                self._codebook.forget(known)
                 if isinstance(error, RowError) and error.row is not None:
                     error.row += start
                 raise
@@ -88,37 +93,39 @@ class MultiLabelConfusionMatrix(PerClass):
 
     def revert(self, y_true: Any, y_pred: Any, w: float | None = None) -> None:
         """Take back one row that was counted."""
-        known = len(self._book)
+        known = len(self._codebook)
         try:
             (outcomes,) = self._outcomes(_rows([y_true]), _rows([y_pred]))
-            if len(self._book) > known:
+            if len(self._codebook) > known:
                 raise InputError("cannot revert a row that was not counted")
         finally:
-            self._book.forget(known)
+            self._codebook.forget(known)
         weight = None if w is None else columns.one_non_negative(w, "w")
         self._grid.remove((np.arange(known + 1), outcomes), weight)
 
     def _outcomes(self, y_true: Any, y_pred: Any) -> Array:
         """A column for each label, and one for the label that never occurs."""
-        found = self._present(y_true, "y_true"), self._present(y_pred, "y_pred")
-        outcomes = np.zeros((len(y_true), len(self._book) + 1), np.uint8)
-        for at, worth in zip(found, (2, 1), strict=True):
+        present = self._present(y_true, "y_true"), self._present(y_pred, "y_pred")
+        outcomes = np.zeros((len(y_true), len(self._codebook) + 1), np.uint8)
+        for at, worth in zip(present, (2, 1), strict=True):
             outcomes[at] |= worth
         return outcomes
 
     def _present(self, rows: Any, name: str) -> tuple[Any, Any]:
         """The (row, label code) of each label that is present."""
-        book = self._book
+        codebook = self._codebook
         if isinstance(rows, np.ndarray):
-            if rows.ndim != 2 or (book.declared and rows.shape[1] != len(book)):
+            if rows.ndim != 2 or (codebook.declared and rows.shape[1] != len(codebook)):
                 raise InputError(f"{name} has shape {rows.shape}; expected a column for each label")
             if (bad := (rows != 0) & (rows != 1)).any():
                 row, column = np.argwhere(bad)[0].tolist()
                 raise RowError(name, row, rows.item(row, column), "but an indicator is 0 or 1")
             at, column = np.nonzero(rows)
-            if book.declared:
+            if codebook.declared:
                 return at, column
-            return at, np.array([book.code(i, name) for i in range(rows.shape[1])], np.intp)[column]
+            return at, np.array([codebook.code(i, name) for i in range(rows.shape[1])], np.intp)[
+                column
+            ]
         pairs = []
         for row, labels in enumerate(rows):
             flags = labels if isinstance(labels, Mapping) else dict.fromkeys(labels, True)
@@ -126,7 +133,7 @@ class MultiLabelConfusionMatrix(PerClass):
                 if flag not in (0, 1):
                     raise RowError(name, row, flag, "but an indicator is 0 or 1")
                 try:
-                    code = book.code(label, name)
+                    code = codebook.code(label, name)
                 except RowError as error:
                     raise RowError(name, row, error.value, error.reason) from None
                 if flag:
@@ -135,11 +142,11 @@ class MultiLabelConfusionMatrix(PerClass):
         return at, codes
 
     def _extended(self, grid: Grid) -> Grid:
-        at = np.minimum(np.arange(len(self._book) + 1), len(grid.n) - 1)
+        at = np.minimum(np.arange(len(self._codebook) + 1), len(grid.n) - 1)
         return grid.map(lambda sums: sums[at])
 
     def _ordered(self, labels: list[Any]) -> Grid:
-        at = np.array([self._book.codes.get(label, -1) for label in labels], np.intp)
+        at = np.array([self._codebook.codes.get(label, -1) for label in labels], np.intp)
         return self._grid.map(lambda sums: sums[at])
 
     def _counts(self, squared: bool = False) -> Counts:
@@ -157,7 +164,7 @@ class MultiLabelConfusionMatrix(PerClass):
 
     def __getitem__(self, label: Any) -> ConfusionMatrix:
         """One label's 0/1 matrix."""
-        row = self._book.codes[as_label(label, "label")]
+        row = self._codebook.codes[as_label(label, "label")]
         grid = self._grid.map(lambda sums: sums[row].reshape(2, 2))
         return ConfusionMatrix.from_grid(grid, [0, 1], 1)
 
@@ -167,10 +174,10 @@ class MultiLabelConfusionMatrix(PerClass):
         return text.aligned([["label", *_OUTCOMES], *body])
 
     def _absorb(self, other: Self) -> None:
-        book = self._book.united(other._book)
-        grid = self._ordered([*book.values, None])
-        grid.add(other._ordered([*book.values, None]))
-        self._book, self._grid = book, grid
+        codebook = self._codebook.united(other._codebook)
+        grid = self._ordered([*codebook.values, None])
+        grid.add(other._ordered([*codebook.values, None]))
+        self._codebook, self._grid = codebook, grid
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, MultiLabelConfusionMatrix):
@@ -188,17 +195,17 @@ class MultiLabelConfusionMatrix(PerClass):
 
     def _footer(self) -> dict[str, Any]:
         totals = [sums.item(-1, 0) for sums in (self._grid.n, *(self._grid.weights or ()))]
-        return self._book.to_json() | {"totals": totals}
+        return self._codebook.to_json() | {"totals": totals}
 
     @classmethod
     def restore(cls, table: pa.Table, settings: dict[str, Any]) -> Self:
         cm = cls()
-        cm._book = LabelBook.from_json(settings)
-        cm._grid = Grid.zeros((len(cm._book) + 1, 4))
+        cm._codebook = LabelBook.from_json(settings)
+        cm._grid = Grid.zeros((len(cm._codebook) + 1, 4))
         n, *weights = map(np.array, settings["totals"])
         cm._grid.add(Grid(n, (weights[0], weights[1]) if weights else None), (-1, 0))
         outcomes = np.array([_OUTCOMES.index(o) for o in table["outcome"].to_pylist()], np.intp)
-        at = positions(table["label"].to_pylist(), cm._book.codes), outcomes
+        at = positions(table["label"].to_pylist(), cm._codebook.codes), outcomes
         cm._grid.add(Grid.from_arrow(table, bool(weights)), at)
         return cm
 

@@ -9,7 +9,8 @@ from streamcm.counts import formulas
 from streamcm.counts.accumulator import Accumulator
 from streamcm.counts.formulas import PROPORTIONS, Counts, Split
 from streamcm.errors import InputError
-from streamcm.values.codebook import Label, as_label, brief, label_array
+from streamcm.values.codebook import brief, label_array
+from streamcm.values.labels import Label, as_label
 
 Average = Literal["binary", "micro", "macro", "weighted"]
 

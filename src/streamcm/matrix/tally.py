@@ -6,7 +6,8 @@ import numpy as np
 
 from streamcm.counts.grid import Grid
 from streamcm.errors import InputError
-from streamcm.values.codebook import Label, LabelBook
+from streamcm.values.codebook import LabelBook
+from streamcm.values.labels import Label
 
 # [rows with no weight, rows with one, their Σw, their Σw²]. A list in a nested dict is the
 # quickest counter that Python has.
@@ -18,8 +19,8 @@ FEW = 4  # up to this many classes, lists hold everything and a read needs no nu
 class Tally:
     """A cell's counts are those of its list in `cells`, plus its place in `bulk`."""
 
-    def __init__(self, book: LabelBook) -> None:
-        self.book = book
+    def __init__(self, codebook: LabelBook) -> None:
+        self.codebook = codebook
         self.cells: dict[Label, dict[Label, Cell]] = {}
         self.bulk: Grid | None = None
 
@@ -29,19 +30,19 @@ class Tally:
 
     def dense(self) -> Grid:
         """`bulk`, grown to hold every label."""
-        shape = (len(self.book),) * 2
+        shape = (len(self.codebook),) * 2
         self.bulk = Grid.zeros(shape) if self.bulk is None else self.bulk.grown(shape)
         return self.bulk
 
     def add(self, grid: Grid) -> None:
-        """Take over a grid in the book's order."""
-        if len(self.book.values) > FEW:
+        """Take over a grid in the codebook's order."""
+        if len(self.codebook.values) > FEW:
             if self.bulk is None:
                 self.bulk = grid
             else:
                 self.dense().add(grid)
             return
-        labels = self.book.values
+        labels = self.codebook.values
         if grid.weights:
             for i, j in np.argwhere(grid.n).tolist():
                 _add(self.cell(labels[i], labels[j]), grid, (i, j))
@@ -59,7 +60,7 @@ class Tally:
             cell[0] -= 1
             return
         if self.bulk is not None:
-            bulk, at = self.dense(), (self.book.codes[truth], self.book.codes[prediction])
+            bulk, at = self.dense(), (self.codebook.codes[truth], self.codebook.codes[prediction])
             _add(cell, bulk, at)
             for sums in (bulk.n, bulk.w, bulk.w2):
                 sums[at] = 0
@@ -74,17 +75,17 @@ class Tally:
         cell[:] = (0, plain + rows - 1, *left) if plain + rows > 1 else (0, 0, 0.0, 0.0)
 
     def total(self) -> Grid:
-        """All counts in the book's order. The caller must not change them."""
-        codes = self.book.codes
-        found = [
+        """All counts in the codebook's order. The caller must not change them."""
+        codes = self.codebook.codes
+        counted = [
             (codes[truth], codes[prediction], *cell)
             for truth, row in self.cells.items()
             for prediction, cell in row.items()
         ]
-        many = len(self.book) > FEW
-        grid = self.dense() if many else Grid.zeros((len(self.book),) * 2)
-        if found:
-            i, j, plain, rows, w, w2 = map(np.array, zip(*found, strict=True))
+        many = len(self.codebook) > FEW
+        grid = self.dense() if many else Grid.zeros((len(self.codebook),) * 2)
+        if counted:
+            i, j, plain, rows, w, w2 = map(np.array, zip(*counted, strict=True))
             weights = (plain + w, plain + w2) if w.dtype.kind == "f" else None
             grid.add(Grid(plain + rows, weights), (i, j))
         if many:

@@ -10,8 +10,8 @@ lazy from matplotlib import pyplot
 
 from streamcm import text
 from streamcm.matrix.display import SHOWN, axis_names
-from streamcm.values.codebook import Label
 from streamcm.values.columns import Array
+from streamcm.values.labels import Label
 
 _SHADE = {"true": "its true class", "pred": "its predicted class", "all": "all rows"}
 

@@ -19,8 +19,8 @@ type _Row = tuple[int, list[Any]]  # its number, and its cells
 
 def open_xlsx(path: Path, wanted: Sequence[str], name: str | None) -> Table:
     try:
-        with path.open("rb") as file, calamine.load_workbook(file) as book:
-            sheet = _choose(book, wanted, name)
+        with path.open("rb") as file, calamine.load_workbook(file) as workbook:
+            sheet = _choose(workbook, wanted, name)
     except calamine.CalamineError as error:
         raise FileError(f"not a readable xlsx workbook or zip archive ({error})") from None
     header, names = _header(sheet, wanted)
@@ -36,13 +36,15 @@ def open_xlsx(path: Path, wanted: Sequence[str], name: str | None) -> Table:
 
 
 def _choose(
-    book: calamine.CalamineWorkbook, wanted: Sequence[str], name: str | None
+    workbook: calamine.CalamineWorkbook, wanted: Sequence[str], name: str | None
 ) -> calamine.CalamineSheet:
     """The sheet that is named, else the only one with the most of the wanted columns."""
-    names = [each for each in book.sheet_names if name is None or fold(each) == fold(name)]
+    names = [each for each in workbook.sheet_names if name is None or fold(each) == fold(name)]
     if not names:
-        raise FileError(f"there is no sheet {name!r}; the sheets are {listed(book.sheet_names)}")
-    sheets = [book.get_sheet_by_name(each, load_merged_cells=True) for each in names]
+        raise FileError(
+            f"there is no sheet {name!r}; the sheets are {listed(workbook.sheet_names)}"
+        )
+    sheets = [workbook.get_sheet_by_name(each, load_merged_cells=True) for each in names]
     headers = [_header(sheet, wanted)[1] for sheet in sheets]
     best = max(headers, key=functools.partial(fit, wanted))
     absent = missing(wanted, best)

@@ -10,9 +10,10 @@ from streamcm.errors import InputError
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import columns, times
 from streamcm.values.bins import as_threshold, suggested_edges
-from streamcm.values.codebook import LabelBook, as_text, brief
+from streamcm.values.codebook import LabelBook, brief
 from streamcm.values.columns import Array, Column, as_column, cut
 from streamcm.values.labels import flags
+from streamcm.values.text import as_text
 
 type Check = Callable[[Column, str], Array]
 

@@ -14,8 +14,9 @@ from streamcm.counts.table import Table
 from streamcm.errors import InputError
 from streamcm.values import times
 from streamcm.values.bins import Bins
-from streamcm.values.codebook import Label, LabelBook, SegmentBook, TextBook, as_label, brief
+from streamcm.values.codebook import LabelBook, SegmentBook, TextBook, brief
 from streamcm.values.columns import Array
+from streamcm.values.labels import Label, as_label
 
 type Codebooks = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
 
@@ -46,23 +47,25 @@ class Settings:
                 f"every is {every!r}, but stored windows have to divide a day: "
                 "store '1h' or '1d', and ask metrics for longer periods"
             )
-        book = LabelBook((0, 1) if labels is None else labels)
-        if len(book) < 2:
-            raise InputError(f"labels is {book.values}; expected at least two")
-        if len(book) > 2 and edges is not None:
+        codebook = LabelBook((0, 1) if labels is None else labels)
+        if len(codebook) < 2:
+            raise InputError(f"labels is {codebook.values}; expected at least two")
+        if len(codebook) > 2 and edges is not None:
             raise InputError("`edges` are for scores, which need exactly two labels")
         if labels is None and as_label(pos_label, "pos_label") not in (None, 0, 1):
             raise InputError(f"pos_label is {pos_label!r}: list the classes with `labels`")
         presumed = as_label(presume, "presume")
-        if presumed is not None and presumed not in book.codes:
-            raise InputError(f"presume is {presumed!r}, not among the labels {brief(book.values)}")
+        if presumed is not None and presumed not in codebook.codes:
+            raise InputError(
+                f"presume is {presumed!r}, not among the labels {brief(codebook.values)}"
+            )
         if presumed is not None and matures is None:
             raise InputError("`presume` needs `matures`, such as '120d': how long labels may take")
         return Settings(
             step,
             segment_names(by),
-            tuple(book.values),
-            book.positive(book.checked_positive(pos_label)),
+            tuple(codebook.values),
+            codebook.positive(codebook.checked_positive(pos_label)),
             Bins.of(edges),
             presumed,
             None if matures is None else times.duration(matures, "matures"),
@@ -150,10 +153,10 @@ def column_name(segment: str, taken: Iterable[str]) -> str:
 
 
 def check_room(codebooks: Codebooks, coming: Codebooks) -> None:
-    for key, book in coming.items():
+    for key, codebook in coming.items():
         known = codebooks[key].codes
         if (
-            len(known) + sum(value not in known for value in book.values)
+            len(known) + sum(value not in known for value in codebook.values)
             > limits.SEGMENT_VALUES + 1
         ):
             raise InputError(
@@ -184,9 +187,12 @@ def recoding(
     tables = {}
     if (table := label_table(old_labels, labels)) is not None:
         tables = {"truth": table, "pred": table}
-    for name, book in old.items():
-        if book is not codebooks[name] and book.values != codebooks[name].values[: len(book)]:
-            codes = [codebooks[name].admit(value) for value in book.values.copy()]
+    for name, codebook in old.items():
+        if (
+            codebook is not codebooks[name]
+            and codebook.values != codebooks[name].values[: len(codebook)]
+        ):
+            codes = [codebooks[name].admit(value) for value in codebook.values.copy()]
             if codes != list(range(len(codes))):
                 tables[name] = np.array(codes, np.int32)
     return functools.partial(_recoded, tables)

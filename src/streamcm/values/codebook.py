@@ -10,16 +10,14 @@ import pyarrow as pa
 
 from streamcm import limits
 from streamcm.errors import InputError, RowError
-from streamcm.values.columns import Array, Column, as_column, cut, factorize
-from streamcm.values.labels import Label as Label
-from streamcm.values.labels import as_label as as_label
-from streamcm.values.labels import from_text
-from streamcm.values.text import as_segment, segment_spelling
-from streamcm.values.text import as_text as as_text
+from streamcm.values.columns import Array, Column, as_column, cut, factorize, occurring
+from streamcm.values.labels import Label, as_label, from_text
+from streamcm.values.text import as_segment, as_text, segment_spelling
 
 MISSING = -1
 UNKNOWN = -2
 _UNSEEN = -3
+_FEW = 64  # values, which are quicker to look up than to find in a block
 
 _admitting = threading.RLock()  # blocks are encoded on several threads
 
@@ -78,14 +76,17 @@ class Codebook:
         return factorize(block)
 
     def _translate(self, raw: Array, values: Any, name: str) -> Array:
-        used = np.flatnonzero(np.bincount(raw, minlength=len(values)))
         is_arrow = isinstance(values, pa.Array)
-        if len(values) <= 4 * len(used):  # look all of them up, so that the table can be reused
+        if len(values) <= _FEW or len(values) <= 4 * len(occurring(raw)):
+            # Look all of them up, so that the table can be reused.
             values, is_arrow = values.to_pylist() if is_arrow else values, False
             table = np.array([self._known(value) for value in values], np.int32)
-            used = used[table[used] == _UNSEEN]
+            if table.min() > _UNSEEN:
+                return table
         else:
             table = np.full(len(values), _UNSEEN, np.int32)
+        used = occurring(raw)
+        used = used[table[used] == _UNSEEN]
         new = values.take(used).to_pylist() if is_arrow else [values[i] for i in used.tolist()]
         for index, value in zip(used.tolist(), new, strict=True):
             try:
@@ -218,10 +219,10 @@ class LabelBook(Codebook):
         return {"labels": self.values, "declared": self.declared, **policies}
 
     @staticmethod
-    def from_json(found: dict[str, Any], hint: str = "") -> LabelBook:
-        book = LabelBook(found["labels"] or None, found["missing"], found["unknown"], hint)
-        book.declared = found["declared"]
-        return book
+    def from_json(saved: dict[str, Any], hint: str = "") -> LabelBook:
+        codebook = LabelBook(saved["labels"] or None, saved["missing"], saved["unknown"], hint)
+        codebook.declared = saved["declared"]
+        return codebook
 
     def ordered(self) -> list[Label]:
         """The declared order, else sorted. A 0/1 stream that has seen one class is binary."""
@@ -239,13 +240,13 @@ class LabelBook(Codebook):
                 f"cannot merge text labels with numbers: {brief(self.values)} "
                 f"and {brief(other.values)}"
             )
-        orders = {tuple(book.values) for book in (self, other) if book.declared}
+        orders = {tuple(codebook.values) for codebook in (self, other) if codebook.declared}
         order = orders.pop() if len(orders) == 1 else ()
-        book = LabelBook(None, self.missing, self.unknown, self.hint)
+        codebook = LabelBook(None, self.missing, self.unknown, self.hint)
         for label in order if len(order) == len(values) else sorted(values):
-            book.code(label, "labels")
-        book.declared = self.declared or other.declared
-        return book
+            codebook.code(label, "labels")
+        codebook.declared = self.declared or other.declared
+        return codebook
 
     def checked_positive(self, pos_label: Any) -> Label | None:
         label = as_label(pos_label, "pos_label")
@@ -263,9 +264,9 @@ class LabelBook(Codebook):
 
 def merged_positive(a: Label | None, b: Label | None, implied: Iterable[Label | None]) -> Any:
     """The `pos_label` of a merge. `implied` has that of each side that has seen a label."""
-    found = {label for label in (a, b, *implied) if label is not None}
-    if len(found) > 1:
-        shown = " and ".join(sorted(map(repr, found)))
+    positives = {label for label in (a, b, *implied) if label is not None}
+    if len(positives) > 1:
+        shown = " and ".join(sorted(map(repr, positives)))
         raise InputError(f"cannot merge: pos_label differs, {shown}")
     return b if a is None else a
 

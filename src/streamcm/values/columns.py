@@ -72,8 +72,8 @@ def as_array(values: Any) -> Array:
 def common_length(columns: Mapping[str, Sized]) -> int:
     lengths = set(map(len, columns.values()))
     if len(lengths) > 1:
-        found = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())
-        raise InputError(f"the columns differ in length: {found}")
+        each = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())
+        raise InputError(f"the columns differ in length: {each}")
     return lengths.pop()
 
 
@@ -135,6 +135,11 @@ def factorize(block: Column) -> tuple[Array, Sequence[Any]]:
     return _signed(block.indices.to_numpy()), block.dictionary
 
 
+def occurring(codes: Array) -> Array:
+    """The distinct codes, in order."""
+    return np.flatnonzero(np.bincount(codes))
+
+
 def _signed(codes: Array) -> Array:
     return codes.view(np.int64) if codes.dtype == _UNSIGNED[8] else codes
 
@@ -182,13 +187,13 @@ def numbers(block: Column, name: str) -> Array:
         # Arrow's direct cast is off in the last digit, which moves a score across an edge.
         return np.asarray(block.cast(pa.string()).cast(pa.float64()))
     values = block.to_pylist() if isinstance(block, pa.Array) else block
-    found = array.array("d")
+    floats = array.array("d")
     try:
-        found.extend(iter(values.tolist() if isinstance(values, np.ndarray) else values))
+        floats.extend(iter(values.tolist() if isinstance(values, np.ndarray) else values))
     except TypeError, ValueError, OverflowError:
-        value = values[len(found)]
-        raise RowError(name, len(found), value, "which is not a number") from None
-    return np.frombuffer(found)
+        value = values[len(floats)]
+        raise RowError(name, len(floats), value, "which is not a number") from None
+    return np.frombuffer(floats)
 
 
 def non_negative(block: Column, name: str) -> Array:

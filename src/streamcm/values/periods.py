@@ -103,13 +103,13 @@ def periods(starts: Array, step: int, every: Any, tz: dt.tzinfo, rolling: Any) -
 
 def _wall_clock(days: Array, offsets: range, tz: dt.tzinfo) -> Array:
     """The instants at which local clocks show these days and times of day."""
-    found = []
+    instants = []
     for day in days.tolist():
         for wall in (day * DAY + offset for offset in offsets):
             local = times.to_datetime(wall).replace(tzinfo=None)
             beyond = wall - times.instant(local, "time")  # past the dates that Python can hold
             first, second = (local.replace(tzinfo=tz, fold=fold) for fold in (0, 1))
-            found.append(times.instant(first, "time") + beyond)
+            instants.append(times.instant(first, "time") + beyond)
             if len(offsets) > 1:  # when clocks go back, a time of day comes twice
-                found.append(max(found[-1], times.instant(second, "time") + beyond))
-    return np.array(found, np.int64)
+                instants.append(max(instants[-1], times.instant(second, "time") + beyond))
+    return np.array(instants, np.int64)
