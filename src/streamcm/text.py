@@ -37,11 +37,19 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 def html_table(rows: Sequence[Sequence[str]], above: str, below: str = "") -> str:
     """For a notebook: a table whose first row is its header, between two lines of text."""
+    lines = (f"<tr>{_tagged('td' if at else 'th', *row)}</tr>" for at, row in enumerate(rows))
+    return _block(f"{_tagged('p', above)}<table>{''.join(lines)}</table>{_tagged('p', below)}")
 
-    def tagged(tag: str, *texts: str) -> str:
-        return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
 
-    lines = (f"<tr>{tagged('td' if at else 'th', *row)}</tr>" for at, row in enumerate(rows))
-    parts = f"{tagged('p', above)}<table>{''.join(lines)}</table>{tagged('p', below)}"
+def html_lines(lines: Sequence[str]) -> str:
+    """For a notebook: a first line in bold, and the others as a list."""
+    return _block(f"<p>{_tagged('b', lines[0])}</p><ul>{_tagged('li', *lines[1:])}</ul>")
+
+
+def _tagged(tag: str, *texts: str) -> str:
+    return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
+
+
+def _block(parts: str) -> str:
     # The two classes keep a notebook from reading a $ in a value as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'

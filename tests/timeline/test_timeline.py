@@ -180,6 +180,14 @@ def test_a_moved_threshold_keeps_history_and_a_what_if_uses_the_scores():
     assert timeline.scores(end=T0 + dt.timedelta(hours=1)).n == 2
 
 
+def test_a_model_whose_cells_all_cancel_is_not_listed():
+    gone, timeline = timeline_of([[1, 0], [1, 1]], model="v1"), timeline_of([[0, 0], [0, 2]])
+    timeline = gone + timeline
+    assert timeline.models == ["v1", None]
+    timeline.piles()[0].add(gone.cells().replace({"n": -gone.cells()["n"]}))
+    assert timeline.models == [None]
+
+
 def test_a_wrong_timestamp_costs_one_cell():
     timeline = Timeline("30m")
     times = ["2099-03-02T12:00Z", "1970-01-01", "2026-03-02T09:00Z", "2026-03-02T12:10Z"]

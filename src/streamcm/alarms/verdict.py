@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 from streamcm.alarms.incidents import NEVER, Incident
-from streamcm.text import printable
+from streamcm.text import html_lines, printable
 from streamcm.timeline.settings import Settings, column_name
 from streamcm.values import times
 from streamcm.values.codebook import label_array
@@ -76,6 +76,11 @@ class Verdict:
             )
             lines.append(f"  {level} raised {row['raised_at']:%Y-%m-%d}, {state}: {row['message']}")
         return "\n".join(map(printable, lines))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return html_lines(str(self).splitlines())
 
 
 class Place(NamedTuple):

@@ -10,12 +10,13 @@ from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.pile import Pile
 from streamcm.errors import InputError
-from streamcm.timeline import tables
+from streamcm.timeline import tables, what_if
 from streamcm.timeline.query import Query
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import times
-from streamcm.values.codebook import as_text, brief
+from streamcm.values.codebook import brief
 from streamcm.values.columns import Array
+from streamcm.values.text import as_text
 
 
 class Counted(Protocol):
@@ -159,6 +160,7 @@ class Selection:
 
         cells = self.from_scores(decided, start)
         self.check_scored(self.within(cells))
+        self.check_follows_score()
         return self._uncancelled(cells)
 
     def _uncancelled(self, cells: Cells) -> Cells:
@@ -185,6 +187,13 @@ class Selection:
                 f"{lacking:,} of these {rows:,} rows have no score, "
                 "so their counts at another threshold are not known"
             )
+
+    def check_follows_score(self) -> None:
+        def scores(reduce: Callable[[Cells], Cells]) -> Cells:
+            return self.from_scores(lambda cells: reduce(self.within(cells)), self.start)
+
+        decisions = self.within(self._chosen(self._decisions, self.start))
+        what_if.check_follows_score(decisions, scores, self.settings)
 
     def check_one_model(self, cells: Cells) -> None:
         codes = kernel.distinct({"model": cells["model"]})[0]["model"]
