@@ -50,6 +50,11 @@ def test_what_many_payments_would_share_is_no_id(value):
             as_ids(block)
 
 
+def test_ids_that_an_older_store_kept_as_written_get_todays_spelling():
+    stored = pa.array(["7.0", str(TOKEN).upper(), "True", " a", "007", "NULL", "8.8E+15"])
+    assert canonical(stored).to_pylist() == ["7", str(TOKEN), "true", "a", "007", "NULL", "8.8E+15"]
+
+
 def test_a_narrow_float_is_no_id_once_it_skips_numbers():
     assert as_ids(np.float32([7])).to_pylist() == ["7"]
     for block in (np.float32([2**24]), pa.array([2.0**24], pa.float32())):

@@ -22,7 +22,7 @@ def left_out(given: Mapping[str, Any], last: Mapping[str, Any], has_model: bool)
     """The columns and reading options of the last ingest that this one does not give."""
     if not last:
         lacking = "`time`" if "time" not in given else "`y_pred`, or `y_score` with `threshold`"
-        raise InputError(f"give {lacking}: the store has had no ingest to take its columns from")
+        raise InputError(f"give {lacking}: the store remembers no columns of an earlier ingest")
     if "sql" in last and "sql" not in given:
         raise InputError(
             "the last ingest had a query, which a store does not keep: give `sql` again, "

@@ -22,6 +22,9 @@ from streamcm.readers.xlsx import open_xlsx
 
 ZIP = b"PK\x03\x04"
 _PARQUET, _OLD_EXCEL = b"PAR1", b"\xd0\xcf\x11\xe0"
+# Formats that are not read, and would pass for text in another encoding.
+_ARCHIVE = re.compile(rb"(?s)\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18|Rar!\x1a|.{257}ustar *\0")
+_OTHER_TABLE = re.compile(rb"ARROW1\0|(?s:ORC.*\0)|Obj\x01|SQLite format 3\0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +36,10 @@ class File(Source):
         path, names = self.path, missing([column.name for column in wanted], self.folders)
         with contextlib.ExitStack() as stack:
             with decompressed(path) as (stream, file):
-                magic = stream.read(4)
+                head = stream.read(512)
                 is_compressed = stream is not file
+            _refuse_other_formats(head)
+            magic = head[:4]
             if is_compressed and magic in (_PARQUET, ZIP, _OLD_EXCEL):  # read from their end
                 with decompressed(path) as (stream, _):
                     path = stack.enter_context(spooled(stream))
@@ -70,6 +75,16 @@ def spooled(stream: IO[bytes]) -> Iterator[Path]:
         with path.open("wb") as file:
             shutil.copyfileobj(stream, file, 1 << 20)
         yield path
+
+
+def _refuse_other_formats(head: bytes) -> None:
+    if _ARCHIVE.match(head):
+        raise FileError("this is a tar, xz, 7z, lz4 or rar archive: unpack it first")
+    if _OTHER_TABLE.match(head):
+        raise FileError(
+            "this is an ORC, Avro, Feather or SQLite file: save it as Parquet, "
+            "or read it in Python and pass that to streamcm.ingest"
+        )
 
 
 def _open_text(text: Text, wanted: Sequence[str], options: Options) -> Table:

@@ -77,6 +77,8 @@ def canonical(ids: pa.Array) -> pa.Array:
         ids = pc.replace_substring_regex(ids, f"^(?:{text.PADDED_WHOLE})$", r"\1\2")
     if (lengths == 36).any() and any(letter in memory for letter in b"ABCDEF"):
         ids = pc.if_else(pc.match_substring_regex(ids, f"^{text.UUID}$"), pc.ascii_lower(ids), ids)
+    if lengths.min(initial=6) <= len("False"):
+        ids = pc.if_else(pc.is_in(ids, pa.array(text.BOOLEANS)), pc.ascii_lower(ids), ids)
     return given if ids is given or ids.equals(given) else ids
 
 
@@ -107,7 +109,7 @@ def _usual(ids: pa.Array) -> pa.Array | None:
     if lengths.max(initial=0) > limits.TEXT_BYTES:
         return None
     is_short = lengths.min(initial=limits.TEXT_BYTES) <= _LONGEST_MARKER
-    return None if is_short and pc.is_in(ids, pa.array(_WORDS)).true_count else ids
+    return None if is_short and pc.is_in(ids, pa.array(NO_IDS)).true_count else ids
 
 
 def _content(ids: pa.Array) -> tuple[Array, Array]:
