@@ -140,6 +140,25 @@ def test_each_further_currency_is_converted_in_its_turn(run, amounts):
     assert (counted["money_caught"], counted["money_missed"]) == (100.5 + 5 * 2, 15000 * 0.01)
 
 
+def test_a_row_whose_amount_is_a_spreadsheets_error_still_counts(run):
+    write(amount=["100.50", "#REF!", 5, 5, 5])
+    line = f"{INGEST} --amount amount"
+    run(f"{line} {advised(run(line, 2).stderr, '--sql')}")
+    money = {"money_caught": 100.5, "money_missed": 0}
+    assert figures(run, *money) == RIGHT | money
+
+
+def test_a_label_that_is_mapped_to_nothing_is_then_left_out(run):
+    write(y=[""] * 5, id="abcde")
+    run(f"{INGEST} --id id")
+    Path("b.csv").write_text("id,y\na,1\nb,1\nc,0\nd,0\ne,0\na,pending\n")
+    line = base = "label s.cm b.csv --id id --true y"
+    for _ in range(2):
+        line = f"{base} {advised(run(line, 2).stderr, '--sql', **{'?': ''})}"
+    run(line)
+    assert figures(run) == RIGHT
+
+
 def test_rows_with_no_id_are_left_out(run):
     write(r"2026-03-02,0,0.1,\N", **{"Charge ID": ["007", "7", "a", "b", "c"]})
     line = f"{INGEST} --id 'Charge ID'"

@@ -68,12 +68,18 @@ def way_out(column: Column, given: pa.Array, error: RowError, options: Options) 
     name, spelled = advice.column, str(cell.as_py()).strip() if cell.is_valid else ""
     other = f"{name}::VARCHAR IS DISTINCT FROM {literal(spelled)}"
     if not spelled:
-        return _leaving_out(advice, f"{name} IS NOT NULL")
+        is_blank_text = cell.is_valid  # as a query may give it
+        return _leaving_out(
+            advice, f"trim({name}::VARCHAR) <> ''" if is_blank_text else f"{name} IS NOT NULL"
+        )
     if pa.types.is_floating(given.type) and spelled == "nan":
         return _leaving_out(advice, f"NOT isnan({name})")
     if spelled in (NO_IDS if column.kind == "id" else MISSING_MARKERS):
         return _leaving_out(advice, f"{name}::VARCHAR <> {literal(spelled)}")
     has_digits = re.search(r"\d", spelled) and not spelled.startswith("#")  # unlike #DIV/0!
+    if error.name == "amount" and is_text(given) and not has_digits:
+        query = advice.replacing(f"nullif({name}::VARCHAR, {literal(spelled)})")
+        return f": to count such rows with no money, give {query}"
     if column.kind in ("number", "time") and is_text(given) and not has_digits:
         return _leaving_out(advice, other)
     if error.name == "y_score" and isinstance(error.value, float) and error.value > 1:
