@@ -3,8 +3,8 @@
 import contextlib
 import time
 
-from streamcm.store.head import LEASES, generation_of
-from streamcm.store.view import View
+from streamcm.store.head import HEADS, LEASES, generation_of
+from streamcm.store.view import View, files_in
 
 _HOLD = 900  # seconds
 
@@ -16,7 +16,7 @@ def take(view: View) -> bool:
     if any(generation_of(name) == generation and int(name.split("-")[-1]) > now for name in holds):
         return False
     try:
-        view.backend.create(f"{LEASES}/{generation:010d}-{now // 60}", lambda file: None)
+        view.backend.create(f"{LEASES}/{generation:010d}-turn-{now // 60}", lambda file: None)
     except FileExistsError:
         return False
     return True
@@ -24,6 +24,14 @@ def take(view: View) -> bool:
 
 def hold(view: View) -> None:
     """Keep routine compactions from overtaking a long transaction again and again."""
-    name = f"{LEASES}/{view.generation + 1:010d}-hold-{int(time.time()) + _HOLD}"
-    with contextlib.suppress(FileExistsError):
-        view.backend.create(name, lambda file: None)
+    now = int(time.time())
+    names = [f"{view.generation + 1:010d}-hold-{now + _HOLD}"]
+    if view.old_files:
+        # Writers of format 1 know no hold, but compact only if they can create the lease of their
+        # minute. One may be at work already, so those of the generation after it are taken too.
+        newest = max(map(generation_of, files_in(view.backend, HEADS)), default=0)
+        minutes = range(now // 60, (now + _HOLD) // 60)
+        names += [f"{newest + ahead:010d}-{minute}" for minute in minutes for ahead in (1, 2)]
+    for name in names:
+        with contextlib.suppress(FileExistsError):
+            view.backend.create(f"{LEASES}/{name}", lambda file: None)
