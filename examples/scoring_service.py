@@ -5,7 +5,6 @@
         --worker-class uvicorn_worker.UvicornWorker --bind 127.0.0.1:8000
 """
 
-import contextlib
 import os
 
 from fastapi import FastAPI, Response
@@ -18,24 +17,23 @@ from streamcm.prometheus import StoreCollector
 STORE = os.environ.get("STORE", "fraud.cm")
 
 monitor = streamcm.Monitor(
-    STORE, by=["country"], model="v7", threshold=0.5, presume=0, matures="120d", flush_every="2s"
+    STORE,
+    by=["country"],
+    model="v7",
+    threshold=0.5,
+    presume=0,
+    matures="120d",
+    keep_ids="150d",
+    flush_every="2s",
 )
 registry = CollectorRegistry()
 registry.register(StoreCollector(STORE))
-
-
-@contextlib.asynccontextmanager
-async def lifespan(app):
-    yield
-    monitor.close()  # a worker that ends by a signal runs no exit handlers
-
-
-app = FastAPI(lifespan=lifespan)
+app = FastAPI()
 
 
 class Payment(BaseModel):
     id: str = Field(min_length=1, max_length=64)
-    amount: float = Field(ge=0, allow_inf_nan=False)
+    amount: float = Field(ge=0, le=1e12)
     country: str = Field(pattern="^[A-Z]{2}$")
 
 

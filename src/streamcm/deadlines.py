@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable
 
 
-def in_background(work: Callable[[], object]) -> None:
+def in_background(work: Callable[[], object]) -> threading.Thread:
     """On a thread that does not keep the process alive."""
-    threading.Thread(target=work, name="streamcm", daemon=True).start()
+    thread = threading.Thread(target=work, name="streamcm", daemon=True)
+    thread.start()
+    return thread
 
 
 def within[T](seconds: float | None, work: Callable[[], T]) -> T:
@@ -24,11 +26,12 @@ def within[T](seconds: float | None, work: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.put(error)
 
-    in_background(run)
+    thread = in_background(run)
     try:
         result = outcome.get(timeout=None if seconds is None else max(seconds, 0))
     except queue.Empty:
         raise TimeoutError(f"no answer within {seconds:.3g} s") from None
+    thread.join()  # or a fork that comes next would be warned of it
     if isinstance(result, BaseException):
         raise result
     return result

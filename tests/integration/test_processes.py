@@ -17,7 +17,9 @@ pytestmark = pytest.mark.integration
 
 START = """
 import ctypes, multiprocessing, os, signal, sys, threading, time
-import streamcm
+import streamcm.monitor.monitor
+
+streamcm.monitor.monitor.START_SECONDS = 60  # a busy machine is no store that is down
 
 def new_monitor():
     return streamcm.Monitor(os.environ["STORE"], threshold=0.5, flush_every="1h")
@@ -139,6 +141,44 @@ def test_a_hosts_handler_stays_and_may_hand_back_to_the_default(job, store):
         signal.raise_signal(signal.SIGTERM)
     """
     assert (outcome(job(code)), store.read().n) == ((-signal.SIGTERM, "the host's\n", ""), 1)
+
+
+def test_a_host_that_comes_later_sees_the_default_and_may_put_it_back(job, store):
+    code = """
+        from signal import signal as set_handler
+
+        new_monitor().update(1, 1)
+        assert set_handler(signal.SIGTERM, print) is signal.SIG_DFL
+        assert set_handler(signal.SIGTERM, signal.SIG_DFL) is print
+        assert not any(map(sys.monitoring.get_tool, range(6)))  # debuggers and profilers need them
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert (outcome(job(code)), store.read().n) == ((-signal.SIGTERM, "", ""), 1)
+
+
+def test_a_child_that_is_ended_as_it_is_forked(job):
+    """A pool would wait for ever for such a worker."""
+    code = """
+        monitor = new_monitor()
+        for _ in range(10):
+            if not (child := os.fork()):
+                time.sleep(3)
+                os._exit(0)
+            os.kill(child, signal.SIGTERM)
+            print(os.waitstatus_to_exitcode(os.wait()[1]), end=" ", flush=True)
+    """
+    assert outcome(job(code))[:2] == (0, "-15 " * 10)
+
+
+def test_a_signal_that_the_host_ignores_stays_ignored(job):
+    code = """
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as nohup does
+        new_monitor().update(1, 1)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.raise_signal(signal.SIGHUP)
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert outcome(job(code)) == (0, "", "")
 
 
 def test_a_handler_that_was_set_in_c_stays(job):
