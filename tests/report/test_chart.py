@@ -1,11 +1,7 @@
-import datetime as dt
-
 import numpy as np
 import pytest
-from matplotlib import dates
 
 from streamcm import Timeline
-from streamcm.plots.chart import over_time
 
 
 def days(*numbers, **settings):
@@ -45,20 +41,27 @@ def test_provisional_days_are_shaded_and_have_an_expected_line(payments):
     assert {"provisional", "expected in the end", "labels so far"} <= set(legend(figure))
 
 
-def test_an_alarm_is_marked_on_its_own_metric():
-    time = dt.datetime(2026, 3, 2, tzinfo=dt.UTC)
-    recall, precision = over_time(days(1, 2).metrics("1d"), "UTC", [("recall", time)]).axes
-    assert list(recall.lines[-1].get_xdata()) == [dates.date2num(time)] * 2
-    assert len(precision.lines) == 1
+@pytest.mark.parametrize("name", ["time", "open", "status", "recall_expected", "n"])
+def test_a_segment_may_have_any_name(name):
+    timeline = Timeline(by=[name])
+    for value, caught in (("a", 1), ("b", 3)):
+        y_pred = [1] * caught + [0] * (4 - caught)
+        timeline.update_many([1] * 4, y_pred, time="2026-03-01", segment={name: value})
+    figure = timeline.plot(by=[name])
+    assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[0.25], [0.75]]
+    assert legend(figure) == ["a", "b", "95% interval"]
 
 
-def test_each_model_has_a_line_and_the_largest_are_kept():
+def test_more_than_two_lines_get_panels_with_whole_names_and_the_largest_are_kept():
     timeline = Timeline()
     for size in range(1, 9):
-        timeline.update_many([1] * size, [1] * size, time="2026-03-01", model=f"v{size}")
-    names = legend(timeline.plot())
-    assert names[:6] == ["v8", "v7", "v6", "v5", "v4", "v3"]
-    assert "6 largest of 8" in names
+        model = f"gradient-boosted-trees-2026-v{size}"
+        timeline.update_many([1] * size, [1] * size, time="2026-03-01", model=model)
+    figure = timeline.plot()
+    titles = [axes.get_title("left") for axes in figure.axes[::2]]
+    assert titles == [f"Recall, gradient-boosted-trees-2026-v{size}" for size in range(8, 2, -1)]
+    assert {len(axes.lines) for axes in figure.axes} == {1}
+    assert "6 largest of 8" in legend(figure)
 
 
 @pytest.mark.parametrize("timeline", [Timeline(), days(1), days(1, 2, model="$\\frac{$")])

@@ -12,6 +12,7 @@ from streamcm.cli.check import check
 from streamcm.cli.metrics import note_unmatched
 lazy from streamcm.report import render, write_report
 lazy from streamcm.report.server import Server
+lazy from streamcm.timeline.query import Query
 
 _RULES = ("min_recall", "min_precision", "max_lag", "baseline", "false_alarms_per_year")
 
@@ -40,14 +41,13 @@ _page = options.together(
 @_page
 def report(store: str, path: Path, **choices: Any) -> None:
     """Write a report as one HTML file that works offline."""
-
-    timeline = streamcm.Store(store).read()
+    opened = streamcm.Store(store)
     if str(path) == "-":
-        click.echo(render(timeline, **choices).encode(), nl=False)
+        click.echo(render(opened, **choices).encode(), nl=False)
     else:
-        write_report(timeline, path, **choices)
+        write_report(opened, path, **choices)
         output.say(f"Wrote {path}.")
-    note_unmatched(timeline)
+    note_unmatched(opened.totals())
 
 
 @click.command()
@@ -57,19 +57,23 @@ def report(store: str, path: Path, **choices: Any) -> None:
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 is any."
 )
 @click.option("--by", metavar="COL", multiple=True, help="Keep this segment apart in /metrics.")
+@click.option("--ids", is_flag=True, help="Show the ids of the payments that the page lists.")
 @_page
-def serve(store: str, host: str, port: int, by: tuple[str, ...], **choices: Any) -> None:
+def serve(store: str, host: str, port: int, by: tuple[str, ...], ids: bool, **choices: Any) -> None:
     """Serve the live report, and /metrics for Prometheus. It is read-only and has no login."""
-
     opened = streamcm.Store(store)
     try:
         # A bad option is refused now, not at each visit.
-        timeline = opened.read()
-        render(timeline, **choices)
-        timeline.metrics("all", by if timeline.n else ())
+        render(opened, **choices)
+        totals = opened.totals()
+        for name in by if totals.n else ():
+            totals.select(Query()).key(name)
     except OSError as error:
         output.note(f"The store cannot be read yet: {error}")
-    with Server(opened, host, port, by, choices) as server, contextlib.suppress(KeyboardInterrupt):
+    with (
+        Server(opened, host, port, by, choices | {"ids": ids}) as server,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
         output.say(f"Serving {store} at {server.url} until Ctrl-C.")
         if not server.is_local:
             output.note("There is no login: whoever can reach this address can read the report.")

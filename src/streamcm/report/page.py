@@ -1,4 +1,4 @@
-"""`write_report`: gathers the sections and fills the template."""
+"""`write_report`: fills the templates with a report's contents."""
 
 import errno
 import functools
@@ -11,18 +11,17 @@ from typing import Any
 import jinja2
 
 from streamcm import disk
-from streamcm.errors import InputError
-from streamcm.report import pictures, sections, slider, wording
-from streamcm.report.estimates import Estimate
-from streamcm.report.scope import Scope
+from streamcm.report import wording
+from streamcm.report.address import Address
+from streamcm.report.contents import Contents, Visit
+from streamcm.store.store import Store
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
 
-# These keep the page readable, and under 1 MB whatever the store holds.
-_MODELS_IN_FULL, _MODELS_LISTED, _ALARMS = 3, 12, 12
+_BYTES = 1_000_000
 
 
-def write_report(timeline: Timeline, path: str | os.PathLike[str], **options: Any) -> None:
+def write_report(timeline: Timeline | Store, path: str | os.PathLike[str], **options: Any) -> None:
     """Write the report as one HTML file, whole or not at all.
 
     The options are those of `render`: `start`, `end`, `last`, `as_of`, `where`, `model`, `every`,
@@ -37,7 +36,7 @@ def write_report(timeline: Timeline, path: str | os.PathLike[str], **options: An
 
 
 def render(
-    timeline: Timeline,
+    timeline: Timeline | Store,
     *,
     start: Any = None,
     end: Any = None,
@@ -55,8 +54,11 @@ def render(
 
     Parameters
     ----------
+    timeline
+        Or a Store, which is quicker, and whose ids let models be compared payment by payment.
     start, end, last, as_of, where, model
-        As for `Timeline.metrics`. By default the period is all of the data.
+        As for `Timeline.metrics`. By default the period is all of the data, and the headline is
+        about its last stretch.
     every, tz
         The charts' periods, which by default suit the report's length, and their time zone.
     title, currency
@@ -64,60 +66,20 @@ def render(
     rules
         For the verdict, as for `check`: `baseline`, `min_recall`, `max_lag` and so on.
     """
-    if not isinstance(timeline, Timeline):
-        raise InputError(
-            f"a report takes a Timeline, such as store.read(), not a {type(timeline).__name__}"
-        )
-    asked = {"start": start, "end": end, "last": last}
-    scope = Scope(timeline, asked, {"as_of": as_of, "where": where, "model": model}, tz)
-    is_closed = end is not None and scope.period.end < scope.now
-    verdict = sections.verdict(scope, is_closed, rules)
-    alarms = sections.alarms(scope, verdict)
+    contents = Contents(
+        timeline, Visit(), start=start, end=end, last=last, as_of=as_of, where=where,
+        model=model, every=every, tz=tz, title=title, currency=currency, **rules,
+    )  # fmt: skip
+    while len((text := page(contents)).encode()) >= _BYTES and contents.room > 0.01:
+        contents.room /= 2
+    return text
+
+
+def page(contents: Contents, address: Address | None = None) -> str:
+    """With an `address` it is the live page."""
     return fill(
-        "report.html",
-        title=title or "Model report",
-        currency=currency,
-        scope=scope,
-        verdict=verdict,
-        is_closed=is_closed,
-        alarms=alarms[:_ALARMS],
-        more_alarms=len(alarms[_ALARMS:]),
-        # A store does not keep how many were unmatched at an earlier time.
-        unmatched=timeline.unmatched_labels if as_of is None else 0,
-        **{} if scope.is_empty else _figures(scope, every, alarms),
+        "report.html", report=contents, scope=contents.scope, title=contents.title, live=address
     )
-
-
-def _figures(scope: Scope, every: Any, alarms: list[Any]) -> dict[str, Any]:
-    def by_name(name: str | None) -> tuple[bool, str]:
-        return name is None, name or ""
-
-    def newest_first(name: str | None) -> Any:
-        return -scope.active[name].end, -scope.active[name].start, by_name(name)
-
-    names = sorted(scope.active, key=newest_first)[:_MODELS_LISTED]
-    listed = list(sections.models(scope, sorted(names, key=by_name), scope.period))
-    names = names[:_MODELS_IN_FULL]
-    shown = [model for model in listed if model.name in names]
-    marks = {
-        (alarm["metric"], alarm["raised_at"])
-        for alarm in alarms[:_ALARMS]
-        if alarm["model"] in names
-        and alarm["level"] == "alarm"
-        and 0
-        < times.instant(alarm["raised_at"], "time") - scope.charted.start
-        <= scope.charted.length
-    }
-    return {
-        "listed": listed,
-        "shown": shown,
-        "changes": sections.changes(scope, shown),
-        "matrices": {model.name: sections.matrix(scope, model) for model in shown},
-        "segments": {model.name: sections.segments(scope, model) for model in shown},
-        "classes": {model.name: sections.classes(model) for model in shown},
-        "sliders": slider.sliders(scope, shown),
-        "charts": pictures.charts(scope, every, names, sorted(marks)),
-    }
 
 
 def fill(template: str, **values: Any) -> str:
@@ -129,14 +91,13 @@ def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("streamcm.report"),
         autoescape=True,
-        extensions=["jinja2.ext.do"],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = ("name", "percent", "interval", "number", "money", "plural", "day")
+    filters = ("name", "percent", "number", "money", "plural", "day", "heading", "sentence")
     environment.filters |= {name: getattr(wording, name) for name in filters}
-    environment.globals |= {"wording": wording, "estimate": Estimate.of}
+    environment.globals |= {"wording": wording, "times": times}
     environment.globals["version"] = importlib.metadata.version("streamcm")
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     return environment

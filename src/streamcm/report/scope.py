@@ -1,21 +1,28 @@
-"""What a report covers: its period, the period before, and its models."""
+"""What a report covers, and the one door through which it asks for figures."""
 
 import datetime as dt
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
+from streamcm.alarms import vouching
+from streamcm.alarms.reading import read_for_check
+from streamcm.counts.cells import Cells
+from streamcm.matrix.confusion import ConfusionMatrix
+from streamcm.report.figures import Reading, Row, figures_of
+from streamcm.store.store import Store
+from streamcm.timeline.history import History, history_needed, summed
 from streamcm.timeline.query import Query
+from streamcm.timeline.selection import Selection
 from streamcm.timeline.strays import is_stray
 from streamcm.timeline.timeline import Timeline
-from streamcm.values import periods, times
-from streamcm.values.times import DAY
+from streamcm.values import times
 
-# The most points that a chart has of each period, and of one that was asked for.
-_POINTS = {"1m": 180, "1h": 36, "6h": 20, "1d": 100, "1w": 160, "1mo": 120, "1y": 100, "100y": 100}
-_MOST_POINTS = 800
+type Name = str | None  # of a model, or a segment's value
+
+_EARLIEST = times.instant(dt.datetime(1, 1, 2), "start")
 
 
 class Period(NamedTuple):
@@ -26,95 +33,157 @@ class Period(NamedTuple):
 
     @property
     def length(self) -> int:
-        return self.end - self.start
+        return max(self.end - self.start, 0)
+
+    def inside(self, other: Period) -> Period:
+        return Period(max(self.start, other.start), min(self.end, other.end))
+
+    def before(self, length: int) -> Period:
+        return Period(max(self.start - length, min(_EARLIEST, self.start)), self.start)
 
     def bounds(self) -> dict[str, Any]:
         return {"start": times.to_datetime(self.start), "end": times.to_datetime(self.end)}
 
 
 class Scope:
-    """Every question that the report asks goes through here, so all have the same limits."""
+    """`period` is the one that was asked for, and `charted` the part of it that has predictions.
 
-    def __init__(
-        self,
-        timeline: Timeline,
-        asked: Mapping[str, Any],
-        choices: Mapping[str, Any],
-        tz: Any,
-    ) -> None:
-        """`asked` has start, end and last. `choices` has as_of, where and model."""
-        self.timeline, self.choices, self.zone = timeline, choices, periods.zone(tz)
-        selection = timeline.select(Query(**asked, **choices))
-        self.settings, step = selection.settings, selection.settings.step
-        self.now = selection.now * step
-        known = selection.decisions(None, [])
-        # A late label that came after `as_of` must not make the days before it provisional.
-        self._is_late = (
-            selection.as_of is None or self.settings.matures is not None or known["lag"].any()
+    `active` is each model's part of that, and `lives` its whole time, in the chosen segments.
+    `timeline` has all of the history, but may have summed the segments of earlier years.
+    """
+
+    def __init__(self, source: Timeline | Store, query: Query, tz: Any) -> None:
+        self.source, self.query, self.zone = source, query, times.zone(tz)
+        self.timeline = (
+            source.viewed(lambda view: read_for_check(view, query.as_of, query.where))
+            if isinstance(source, Store)
+            else source
         )
-        known = known.net(["model", "window"])
-        cells = selection.within(known)
-        starts, rows = cells["window"] * step, cells["n"]
-        kept = ~is_stray(starts, starts + step, rows)
-        past = kept & (starts < self.now)
-        kept = past if past.any() else kept
+        selection = self.timeline.select(query)
+        self.settings, step = selection.settings, selection.settings.step
+        self.now, self.reached = selection.now * step, selection.reached
+        self.is_binary = len(self.settings.labels) == 2
+        self._wholes, self._read = self._narrowed(self.timeline), functools.cache(self._read_from)
 
-        def extent(starts: Any) -> Period:
-            return Period(int(starts.min()), int(starts.max()) + step)
-
-        self.is_empty = not len(cells)
-        self.charted = Period(0, 0) if self.is_empty else extent(starts[kept])
+        everything = self._wholes.select(Query(as_of=query.as_of, where=query.where))
+        self.known = everything.decisions(None, [])
+        made = self.known.net(["model", "window"])
+        chosen = selection.codes("model")
+        cells = selection.within(made.where(np.isin(made["model"], chosen or made["model"])))
+        sound = self._without_strays(cells)
+        self.active, self.lives = self._extents(sound), self._extents(self._without_strays(made))
+        self.is_empty = not self.active
+        starts, ends = zip(*self.active.values() or [(0, 0)], strict=True)
+        self.charted = Period(min(starts), max(ends))
         self.period = Period(
             self.charted.start if selection.start is None else selection.start * step,
             self.charted.end if selection.end is None else selection.end * step,
         )
-        self.strays = int(rows[(starts < self.period.start) | (starts >= self.period.end)].sum())
-        self.has_history = bool((known["window"] * step < self.period.start).any()) and (
-            selection.start is not None
+        starts = cells["window"] * step
+        self.strays = int(
+            cells["n"][(starts < self.period.start) | (starts >= self.period.end)].sum()
         )
-        names = selection.codebooks["model"].values
-        self.active: dict[str | None, Period] = {
-            names[code]: extent(starts[kept & (cells["model"] == code)])
-            for code in np.unique(cells["model"][kept])
+
+    def _without_strays(self, cells: Cells) -> Cells:
+        starts = cells["window"] * self.settings.step
+        kept = ~is_stray(starts, starts + self.settings.step, cells["n"])
+        past = kept & (starts < self.now)
+        return cells.where(past if past.any() else kept)
+
+    def _extents(self, cells: Cells) -> dict[Name, Period]:
+        names, step = self.timeline.codebooks["model"].values, self.settings.step
+        windows = {c: cells["window"][cells["model"] == c] for c in np.unique(cells["model"])}
+        return {
+            names[code]: Period(int(each.min()) * step, (int(each.max()) + 1) * step)
+            for code, each in windows.items()
         }
 
-    def metrics(self, every: Any = "all", period: Period | None = None, **more: Any) -> pa.Table:
-        bounds = (period or self.period).bounds()
-        table = self.timeline.metrics(every, tz=self.zone, **bounds, **{**self.choices, **more})
-        if self._is_late or "status" not in table.column_names:
-            return table
-        return table.drop_columns("status")
+    def _narrowed(
+        self, timeline: Timeline, by: str | None = None, start: int | None = None
+    ) -> Timeline:
+        """What was known, summed over the segments that are not asked about.
 
-    def matrix(self, model: str | None, period: Period | None = None) -> Any:
-        choices = {**self.choices, "model": [model]}  # a bare None would mean every model
-        return self.timeline.matrix(**(period or self.period).bounds(), **choices)
+        It gives the figures that the whole Timeline would, from a small part of the cells.
+        """
+        selection = timeline.select(Query(as_of=self.query.as_of, where=self.query.where))
+        cells, keys = selection.known(start and start // self.settings.step), []
+        for name, key in zip(self.settings.by, self.settings.segments, strict=True):
+            if name == by:
+                keys.append(key)
+            elif (codes := selection.codes(key)) is not None:
+                other = min(set(range(len(codes) + 1)) - set(codes))
+                merged = np.where(np.isin(cells[key], codes), cells[key], other)
+                cells, keys = cells.replace({key: merged}), [*keys, key]
+        cells = summed(cells, keys)
+        if not cells["lag"].any():  # with `as_of`, the first late label may be yet to come
+            cells = cells.replace({"lag": None})
+        narrowed = Timeline.of(timeline.encoder, timeline.codebooks)
+        narrowed.has_ids, narrowed.latest_event = timeline.has_ids, self.now - self.settings.step
+        narrowed.piles()[0].add(cells)
+        return narrowed
 
-    def compared(self) -> tuple[Period, Period] | None:
-        """The period and the one before. If nothing came before, its last stretch stands in."""
-        start, end = self.period
-        if self.has_history:
-            earliest = times.instant(dt.datetime.min, "start")
-            return self.period, Period(max(2 * start - end, earliest), start)
-        end = self.charted.end
-        for length in (28 * DAY, 7 * DAY, DAY):
-            if 2 * length <= self.charted.length:
-                return Period(end - length, end), Period(end - 2 * length, end - length)
-        return None
+    def choices(self, models: Sequence[Name], period: Period) -> dict[str, Any]:
+        """As keywords of `metrics`. A list, since a bare None would mean every model."""
+        asked = {"as_of": self.query.as_of, "where": self.query.where, "model": list(models)}
+        return period.bounds() | asked
 
-    def chart_periods(self, asked: Any) -> Iterator[str]:
-        """Those asked for, or else ones that show a trend more than noise; then ever longer."""
-        shortest = 0
-        if asked is not None:
-            span = periods.Span.of(asked, "every")
-            shortest = _about(span)
-            if self.charted.length <= _MOST_POINTS * shortest:
-                yield span.text
-        for text, most in _POINTS.items():
-            length = _about(periods.Span.of(text, "every"))
-            fits = length % self.settings.step == 0 and self.charted.length <= most * length
-            if fits and length > shortest:
-                yield text
+    def readings(
+        self, models: Sequence[Name], period: Period, every: str = "all", by: str | None = None
+    ) -> list[Reading]:
+        if not (models := [each for each in models if self.days(each, period)]):
+            return []
+        timeline = self._wholes
+        if by is not None:
+            timeline = self._narrowed(self.since(period), by, self._history_start(period))
+        table = timeline.metrics(every, by or (), self.zone, **self.choices(models, period))
+        if by is None:
+            return [self.reading(row, {}) for row in table.to_pylist()]
+        at = table.column_names.index("model") + 1  # its name could be taken for a figure's
+        rows = zip(table.remove_column(at).to_pylist(), table[at].to_pylist(), strict=True)
+        return [self.reading(row, {"segment_by": by, "segment": value}) for row, value in rows]
 
+    def reading(self, row: Row, keys: Row) -> Reading:
+        if not self.has_money:
+            row = {name: value for name, value in row.items() if not name.startswith("money")}
+        figures = figures_of(
+            row, self.blind.get(row["model"], {}), self.settings.presume is not None
+        )
+        return Reading(row, figures, {**keys} | ({} if self.is_binary else {"label": row["label"]}))
 
-def _about(span: periods.Span) -> int:
-    return span.length or span.months * 31 * DAY
+    def matrix(self, model: Name, period: Period) -> ConfusionMatrix:
+        return self._wholes.matrix(**self.choices([model], period))
+
+    def since(self, period: Period) -> Timeline:
+        """With all that it takes to judge the period: earlier history, and what came later."""
+        return self._read(self._history_start(period))
+
+    def scored(self, model: Name, period: Period) -> Selection:
+        return self.since(period).select(Query(**self.choices([model], period)))
+
+    def _read_from(self, start: int) -> Timeline:
+        if isinstance(self.source, Store):
+            return self.source.read(times.to_datetime(start))
+        return self.source
+
+    def _history_start(self, period: Period) -> int:
+        return Period(min(period.start, self.now), 0).before(history_needed(self.settings)).start
+
+    def days(self, model: Name, period: Period) -> float:
+        return period.inside(self.lives[model]).length / times.DAY
+
+    @functools.cached_property
+    def has_money(self) -> bool:
+        return bool(self.known["amount"].any())
+
+    @functools.cached_property
+    def blind(self) -> dict[Name, dict[str, str]]:
+        """By model and ratio, why its labels cannot tell it. They are the reasons of `check`."""
+        selection = self._wholes.select(Query(as_of=self.query.as_of))
+        if not self.is_binary or (history := History.recent(selection)) is None:
+            return {}
+        by_line = vouching.blind_spots(history.ledger, selection)
+        names, blind = self.timeline.codebooks["model"].values, {}
+        for code in history.models:
+            line = history.line[np.flatnonzero(history.rows[:, code])[-1], code]
+            blind[names[code]] = by_line[line]
+        return blind

@@ -1,4 +1,4 @@
-"""`streamcm serve`: the live report and /metrics. It never writes."""
+"""`streamcm serve`: the live report, its data and /metrics. It never writes."""
 
 import ipaddress
 import logging
@@ -8,17 +8,16 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from streamcm.errors import InputError
-from streamcm.report.page import fill, render
+from streamcm.report import data
+from streamcm.report.address import Address
+from streamcm.report.data import TABLES
+from streamcm.report.page import fill, page
 from streamcm.store.store import Store
 
 logger = logging.getLogger("streamcm")
-
-_PERIOD = ("start", "end", "last")
-_QUERY = (*_PERIOD, "as_of", "model", "every", "tz")
-_REFRESH = 300  # seconds
 
 
 class Reply(NamedTuple):
@@ -27,12 +26,16 @@ class Reply(NamedTuple):
     kind: str = "text/html; charset=utf-8"
 
 
-def _refusal(status: HTTPStatus, title: str, cause: object) -> Reply:
-    return Reply(status, fill("error.html", title=title, cause=cause))
+def _refusal(status: HTTPStatus, title: str, cause: object, **more: Any) -> Reply:
+    values = {"known": {}, "back": "/"} | more
+    return Reply(status, fill("error.html", title=title, cause=cause, live=None, **values))
 
 
 class Server(ThreadingHTTPServer):
-    """Reads the store for each request. `options` are those of `render`; `by` is for /metrics."""
+    """Reads the store for each request.
+
+    `options` are those of `render`, and `ids`. `by` is for /metrics.
+    """
 
     def __init__(
         self, store: Store, host: str, port: int, by: Sequence[str], options: Mapping[str, Any]
@@ -56,13 +59,10 @@ class Server(ThreadingHTTPServer):
         if self.is_local and name and not _is_loopback(name):
             return _refusal(HTTPStatus.FORBIDDEN, "This server is local", f"Open {self.url}")
         try:
-            if url.path == "/":
-                return self._report(dict(parse_qsl(url.query)))
             if url.path == "/metrics":
                 return self._metrics()
-            return _refusal(HTTPStatus.NOT_FOUND, "No such page", "There are / and /metrics.")
-        except InputError as error:
-            return _refusal(HTTPStatus.BAD_REQUEST, "This cannot be shown", error)
+            with self._rendering:
+                return self._report(url.path.removeprefix("/"), Address(url.query, self._options))
         except OSError as error:
             return _refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", error)
         except Exception:
@@ -70,14 +70,41 @@ class Server(ThreadingHTTPServer):
             cause = "The cause is in the server's log."
             return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "Something went wrong", cause)
 
-    def _report(self, query: dict[str, Any]) -> Reply:
-        if unknown := query.keys() - _QUERY:
-            raise InputError(f"{min(unknown)!r} is not an option: there are {', '.join(_QUERY)}")
-        options = dict(self._options)
-        if query.keys() & _PERIOD:
-            options |= dict.fromkeys(_PERIOD)
-        with self._rendering:
-            return Reply(HTTPStatus.OK, render(self._store.read(), **options | query))
+    def _report(self, path: str, address: Address) -> Reply:
+        paths = ["data.json", *(f"{name}.csv" for name in TABLES)]
+        if path and path not in paths:
+            known = {"Pages": ["/", "/metrics", *(f"/{each}" for each in paths)]}
+            return _refusal(
+                HTTPStatus.NOT_FOUND, "No such page", f"There is no /{path}.", known=known
+            )
+        try:
+            contents = address.contents(self._store)
+            if path == "data.json":
+                return Reply(HTTPStatus.OK, data.as_json(contents), "application/json")
+            if path:
+                text = data.as_csv(contents, path.removesuffix(".csv"))
+                return Reply(HTTPStatus.OK, text, "text/csv; charset=utf-8")
+            return Reply(HTTPStatus.OK, page(contents, address))
+        except InputError as error:
+            cause, known = str(error).replace("`", ""), self._known(address)
+            return _refusal(
+                HTTPStatus.BAD_REQUEST, "This cannot be shown", cause, known=known, back="./"
+            )
+
+    def _known(self, address: Address) -> dict[str, Sequence[Any]]:
+        """The values that each parameter may have."""
+        totals = self._store.totals()
+        segments = {
+            f"where.{by}": sorted(filter(None, totals.codebooks[key].values))
+            for by, key in zip(totals.by, totals.settings.segments, strict=True)
+            if by not in address.fixed
+        }
+        return {"model": totals.models, **segments} | {
+            "last": ["1d", "7d", "28d"],
+            "every": ["1h", "1d", "1w", "1mo"],
+            "start, end, since, as_of": ["2026-03-02", "2026-03-02T09:00Z"],
+            "tz": ["UTC", "Europe/Paris"],
+        }
 
     def _metrics(self) -> Reply:
         try:
@@ -111,7 +138,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Cache-Control", "no-store")
             self.send_header("X-Content-Type-Options", "nosniff")
-            self.send_header("Refresh", str(_REFRESH))
             self.end_headers()
             if self.command == "GET":
                 self.wfile.write(body)
