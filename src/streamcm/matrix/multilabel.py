@@ -120,12 +120,11 @@ class MultiLabelConfusionMatrix(PerClass):
             if (bad := (rows != 0) & (rows != 1)).any():
                 row, column = np.argwhere(bad)[0].tolist()
                 raise RowError(name, row, rows.item(row, column), "but an indicator is 0 or 1")
-            at, column = np.nonzero(rows)
+            at, present = np.nonzero(rows)
             if codebook.declared:
-                return at, column
-            return at, np.array([codebook.code(i, name) for i in range(rows.shape[1])], np.intp)[
-                column
-            ]
+                return at, present
+            codes = [codebook.code(label, name) for label in range(rows.shape[1])]
+            return at, np.array(codes, np.intp)[present]
         pairs = []
         for row, labels in enumerate(rows):
             flags = labels if isinstance(labels, Mapping) else dict.fromkeys(labels, True)

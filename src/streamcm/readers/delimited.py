@@ -154,7 +154,9 @@ class _Layout:
                 block_size=len(data) + 1,
                 use_threads=False,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, quote_char='"' if b'"' in data else False
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),

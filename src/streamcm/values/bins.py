@@ -80,7 +80,7 @@ class Bins:
         if self._crowding > 4 or len(scores) < 100:
             return np.searchsorted(self.edges, scores, "right")
         slots = self._slots(scores)
-        bins = self._below.take(slots)
+        bins: Array = self._below.take(slots)
         for rival in self._rivals:
             bins += scores >= rival.take(slots)
         return bins

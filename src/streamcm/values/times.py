@@ -279,7 +279,8 @@ def _from_digits(block: Array, first_year: int, last_year: int) -> Array:
     is_date = (year >= first_year) & (year <= last_year) & (month >= 1) & (month <= 12)
     is_date &= (dates.astype("M8[M]") == months) & (hour < 24) & (minute < 60) & (second < 60)
     within = ((hour * 60 + minute) * 60 + second) * SECOND + milli * 1000
-    return np.where(is_date, dates.view(np.int64) * DAY + within, NEVER)
+    clocks: Array = np.where(is_date, dates.view(np.int64) * DAY + within, NEVER)
+    return clocks
 
 
 def plausible_units(number: Any) -> dict[str, int]:
