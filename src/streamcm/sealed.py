@@ -132,8 +132,7 @@ class Sealed:
         # never touched, so they take no memory.
         data = np.empty(group.stop, np.uint8)
         self.blob.read(group.start, data[group.start :].data)
-        if zlib.crc32(data[group.start :].data) != group.crc:
-            raise self.damaged(f"row group {index} does not match its checksum")
+        self._verify(index, data[group.start :].data)
         file = pq.ParquetFile(
             pa.BufferReader(pa.py_buffer(data)),
             metadata=self.metadata,
@@ -143,6 +142,17 @@ class Sealed:
         wanted = group.columns if columns is None else columns
         indices = [i for i, name in enumerate(file.schema.names) if name in wanted]
         return file.reader.read_row_group(index, indices, use_threads=group.rows > 20_000)
+
+    def verified_bytes(self) -> memoryview:
+        """The whole file."""
+        data = self.bytes(0, self.blob.size)
+        for index, group in enumerate(self.groups):
+            self._verify(index, data[group.start : group.stop])
+        return data
+
+    def _verify(self, index: int, data: memoryview) -> None:
+        if zlib.crc32(data) != self.groups[index].crc:
+            raise self.damaged(f"row group {index} does not match its checksum")
 
     def section(self, name: str, windows: Sequence[int] | None = None) -> Iterator[int]:
         """Its row groups that may hold anything from the first of `windows` up to the second."""

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from streamcm import disk
-from streamcm.store import leases, logs, pruning, transaction
+from streamcm.store import leases, logs, pruning, staging
 from streamcm.store.backend import Backend
 from streamcm.store.head import COUNTS, IDS, SOURCES, File
 from streamcm.store.sweeping import sweep
@@ -78,7 +78,7 @@ def _is_old(file: File) -> bool:
 def _is_full(file: File) -> bool:
     if file.name.startswith(SOURCES):
         return file.size >= _SOURCES
-    return file.rows >= (transaction.CELLS if file.kind == COUNTS else logs.ROWS) // 2
+    return file.rows >= (staging.CELLS if file.kind == COUNTS else logs.ROWS) // 2
 
 
 def _foldable(files: list[File], whole: bool) -> Iterator[list[File]]:

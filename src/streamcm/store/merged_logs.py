@@ -11,13 +11,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from streamcm import threads
 from streamcm.counts.cells import Cells
 from streamcm.counts.rows import Rows
 from streamcm.errors import InputError
 from streamcm.sealed import Json
 from streamcm.store import format1
 from streamcm.store.digest import cell_hashes
-from streamcm.store.head import latest
+from streamcm.store.head import IDS, latest
 from streamcm.store.log_rows import FORGOTTEN, among
 from streamcm.store.logs import Logs, without_copies
 from streamcm.store.sources import JOINED, PRUNED, STREAMS, Cut, Source
@@ -100,6 +101,13 @@ class MergedLogs:
         ]
         return None if own and len(cuts) == len(own) else cuts
 
+    def can_copy(self, view: View) -> bool:
+        """Into a store with no logs, those of another go as they are, and their cells with them."""
+        logs, theirs = self._change.logs, view.head.in_folder(IDS)
+        is_empty = not logs.files and not logs.added and self._change.head.pruned is None
+        is_whole = all(file.filter for file in theirs) and not getattr(view, "damaged", ())
+        return bool(theirs) and is_empty and is_whole
+
     def take(self, view: View, days: Json, earlier: Source | None) -> int:
         """Returns how many rows were new. `earlier` is what the last merge noted of that store."""
         change, head, theirs = self._change, self._change.head, view.head
@@ -109,7 +117,14 @@ class MergedLogs:
             if early:
                 raise _refusal(f"{view.backend.url} has been pruned", min(early))
         logs, count = Logs(view, copy.copy(theirs), change.settings, change.codebooks), 0
-        for rows in itertools.chain(logs.scan(file.name for file in logs.files), logs.loose()):
+        files = [file for file in logs.files if not earlier or file.name not in earlier.logs]
+        if self.can_copy(view):
+            head.files += threads.in_order(
+                lambda f: change.staging.copy(f, view.open(f.name)), logs.files
+            )
+            head.unmatched, head.latest_event = theirs.unmatched, theirs.latest_event
+            count, files = sum(file.rows for file in logs.files), []
+        for rows in itertools.chain(logs.scan(file.name for file in files), logs.loose()):
             rows = rows if rows["logged"].all() else format1.respelled(rows)
             known = change.logs.history(rows)
             if head.pruned is not None and not self._append:
@@ -126,10 +141,8 @@ class MergedLogs:
         is_old = (rows["pred"] >= 0) & (rows["time"] < pruned)
         for day in map(str, np.unique(rows["time"][is_old] // DAY).tolist()):
             if day in days and (day not in merged or merged[day][0] != days[day][0]):
-                raise _refusal(
-                    f"{self._change.view.backend.url} has been pruned, and {view.backend.url} has not",
-                    int(day),
-                )
+                ours, theirs = self._change.view.backend.url, view.backend.url
+                raise _refusal(f"{ours} has been pruned, and {theirs} has not", int(day))
         # Their labels have gone with them, and would come back as unmatched.
         labels = rows.where(rows["pred"] < 0)
         made = opened_logs(view).history(labels)

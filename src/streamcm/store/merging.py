@@ -4,7 +4,6 @@ Another store's sources keep their keys. Its unkeyed writes have been summed, so
 source under its id, which a later merge replaces. Its logs are copied and joined anew.
 """
 
-import collections
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
@@ -15,16 +14,16 @@ from streamcm.counts.cells import Cells
 from streamcm.disk import LocalBlob
 from streamcm.errors import InputError
 from streamcm.sealed import Sealed
-from streamcm.store import identity, keyed
+from streamcm.store import identity, keyed, versions
 from streamcm.store.backend import Backend
-from streamcm.store.digest import digest, same
+from streamcm.store.digest import digest
 from streamcm.store.hashing import fingerprint
-from streamcm.store.head import includes, newest, stream_of, united
+from streamcm.store.head import IDS, newest, stream_of, united
 from streamcm.store.merged_logs import MergedLogs
 from streamcm.store.overlap import Admission, Offer
 from streamcm.store.recovery import Rescued
 from streamcm.store.samples import Sample
-from streamcm.store.sources import FILES, KEYS, PRUNED, Cut, Origin, Source, lacking
+from streamcm.store.sources import FILES, JOINED, KEYS, PRUNED, Cut, Origin, Source
 from streamcm.store.transaction import Transaction, transact
 from streamcm.store.view import View, consistently, existing
 from streamcm.timeline.settings import Settings
@@ -168,14 +167,6 @@ class _Merge:
     def _take_store(self, view: View, logs: MergedLogs) -> list[str]:
         url, before, theirs = view.backend.url, dict(self.known), _sources(view)
         lines = [f"{url}: left out the damaged {name}" for name in getattr(view, "damaged", ())]
-        if view.identity and view.own_key == self.change.view.own_key:
-            is_behind = includes(
-                before[view.own_key].streams or {}, theirs[view.own_key].streams or {}
-            )
-            if not is_behind:
-                raise InputError(
-                    f"{url} is a copy of the destination that has been written to since"
-                )
         days = logs.days(view)
         new_files = []
         for key, source in theirs.items():
@@ -188,33 +179,27 @@ class _Merge:
             elif (cuts := logs.known_part(view, source, days, before)) is not None:
                 self._take(view, source, cuts)
         self._take_files(view, new_files, theirs)
+        if logs.can_copy(view):
+            self.homes[JOINED] = view
         rows = logs.take(view, days, before.get(view.own_key))
-        own = self.known.get(view.own_key)
-        if (
-            own is not None
-            and days
-            and own.days != days
-            and view.own_key != self.change.view.own_key
-        ):
-            self.known[own.key] = dataclasses.replace(own, days=days)
         head = self.change.head
         head.thresholds = newest([head.thresholds, view.thresholds])
-        changed = collections.Counter(
-            key in before for key, s in self.known.items() if s is not before.get(key)
-        )
-        if not changed and not rows:
-            return [
-                f"{url}: {'nothing intact is new' if lines else 'already merged'}; nothing changed",
-                *lines,
-            ]
-        return [f"{url}: merged" + f", with {rows:,} new logged rows" * bool(rows), *lines]
+        if rows or any(source is not before.get(key) for key, source in self.known.items()):
+            outcome = "merged" + f", with {rows:,} new logged rows" * bool(rows)
+        else:
+            outcome = f"{'nothing intact is new' if lines else 'already merged'}; nothing changed"
+        own, names = self.known.get(view.own_key), [file.name for file in view.head.in_folder(IDS)]
+        if (
+            own
+            and own.key != self.change.view.own_key
+            and (own.days or {}, [*own.logs]) != (days, names)
+        ):
+            self.known[own.key] = dataclasses.replace(own, days=days, logs=names)
+        return [f"{url}: {outcome}", *lines]
 
     def _take(self, view: View, source: Source, cuts: Sequence[Cut] = ()) -> None:
-        self.known[source.key], self.homes[source.key], self.cuts[source.key] = (
-            source,
-            view,
-            [*cuts],
-        )
+        self.known[source.key], self.homes[source.key] = source, view
+        self.cuts[source.key] = [*cuts]
 
     def _take_files(self, view: View, sources: Sequence[Source], theirs: dict[str, Source]) -> None:
         """The other store has settled how its own files overlap. Those that it lacks are the question."""
@@ -232,55 +217,17 @@ class _Merge:
             self._take(view, source.with_cuts(cuts), cuts)
 
     def _update(self, view: View, old: Source, source: Source) -> None:
-        """A key that both sides have: the newer content counts, without what either has cut."""
-        if not self._is_newer(view.backend.url, source, old):
-            is_same_content = (
-                source.streams is not None or source.revision == old.revision or source.origin
-            )
-            if is_same_content and (cuts := lacking(source.cuts, old.cuts)):
-                self.known[old.key] = old.with_cuts(cuts)
-                self.cuts[old.key] += cuts
+        url = view.backend.url
+        settled = versions.settle(old, source, url, self.replace)
+        if not settled.is_theirs:
+            self.known[old.key] = settled.source
+            self.cuts[old.key] += settled.cuts
         elif old.key == self.change.view.own_key:
             raise InputError(
-                f"{view.backend.url} has merged a copy of the destination that was written to since"
+                f"{url} is or has a copy of the destination that has been written to since"
             )
-        elif source.streams is not None:
-            cuts = lacking(old.cuts, source.cuts)
-            self._take(view, dataclasses.replace(source.with_cuts(cuts), days=old.days), cuts)
         else:
-            digests = [*source.digests[:-1], *old.digests[-1:], *source.digests[-1:]]
-            self._take(
-                view,
-                dataclasses.replace(
-                    source, digests=digests, revision=max(source.revision, old.revision)
-                ),
-            )
-
-    def _is_newer(self, url: str, source: Source, old: Source) -> bool:
-        if source.streams is not None and old.streams is not None:
-            if includes(old.streams, source.streams):
-                return False
-            if not includes(source.streams, old.streams):
-                raise InputError(
-                    f"{url} is a copy of a store merged here, and both were written to since"
-                )
-            return True
-        if not source.digests or not old.digests:  # one of them may be incomplete, after a rescue
-            return bool(source.digests) and not source.origin
-        if source.origin or same(source.digests[-1], old.digests[-1]):
-            return source.revision > old.revision
-        if source.revision >= old.revision and any(
-            same(old.digests[-1], d) for d in source.digests
-        ):
-            return True
-        if any(same(source.digests[-1], each) for each in old.digests):
-            return False
-        if not self.replace:
-            raise InputError(
-                f"{url} has the key {source.key!r} with other counts than are known under it: "
-                "pass `replace` to take them in their place"
-            )
-        return True
+            self._take(view, settled.source, settled.cuts)
 
 
 def _sources(view: View) -> dict[str, Source]:

@@ -93,6 +93,7 @@ class Source:
     digests: Sequence[Digest] = ()  # of a key's recent contents, the present one last
     streams: Streams | None = None  # of another store: which of its unkeyed writes are here
     days: Json | None = None  # of another store: [rows, hash] of its logged cells, by day
+    logs: Sequence[str] = ()  # of another store: its logs whose rows are here
     origin: Origin | None = None
     sample: Sample | None = None
 

@@ -11,7 +11,7 @@ from streamcm.counts.cells import Cells
 from streamcm.counts.pile import Pile
 from streamcm.counts.rows import Rows
 from streamcm.errors import StoreError
-from streamcm.store import transaction
+from streamcm.store import staging
 from streamcm.store.head import File, latest
 from streamcm.store.log_file import ERASURES, WITH_PREDICTIONS
 from streamcm.store.log_rows import LABEL
@@ -51,7 +51,7 @@ def timeline(
             continue
         # A small file may soon be folded away, so it stays open. A full one is seldom replaced,
         # and there may be more of those than a process can hold open.
-        is_full = file.rows >= transaction.CELLS // 2 and "/part_" in file.name
+        is_full = file.rows >= staging.CELLS // 2 and "/part_" in file.name
         opener = functools.partial(view.reader, file, codebooks, windows)
         scores.add_loader(functools.partial(_scores, opener, None if is_full else read))
 

@@ -13,8 +13,7 @@ import itertools
 import os
 import random
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -26,9 +25,6 @@ from streamcm.counts.rows import Rows
 from streamcm.store import format1, identity, leases, log_file, logs, sources
 from streamcm.store.backend import Backend
 from streamcm.store.head import (
-    COUNTS,
-    IDS,
-    SOURCES,
     File,
     head_name,
     latest,
@@ -36,19 +32,18 @@ from streamcm.store.head import (
     stream_of,
     united,
 )
-from streamcm.store.log_rows import FORGOTTEN, among, in_order
+from streamcm.store.log_rows import FORGOTTEN, among
 from streamcm.store.logs import Logs
 from streamcm.store.sources import FILES, JOINED, KEYS, Cut, Source
+from streamcm.store.staging import Staging
 from streamcm.store.sweeping import sweep
 from streamcm.store.view import View, consistently
-from streamcm.timeline import tables
 from streamcm.timeline.settings import Settings
-from streamcm.timeline.tables import DECISIONS, SCORES, SECTIONS, TOTALS, Windows
+from streamcm.timeline.tables import SECTIONS, Windows
 from streamcm.values.codebook import TextBook
 
 type Cuts = Mapping[str | None, Sequence[Cut]]  # by the key of a source; None is the unkeyed writes
 
-CELLS = 1 << 20  # about the most in a file
 _COMMITS = 100  # that a head remembers
 
 
@@ -63,14 +58,15 @@ def transact[T](
     def attempt(view: View) -> tuple[bool, T]:
         if settings is not None:
             view.check_fit(settings)
-        transaction = Transaction(view, settings)
+        # A long transaction that has been overtaken once would be so again and again.
+        holds = tries > 0 or any(file.kind == format1.LOGS for file in view.head.files)
+        staging = Staging(view, lambda: holds and leases.hold(view))
+        transaction = Transaction(view, settings, staging)
         try:
-            if tries or any(file.kind == format1.LOGS for file in view.head.files):
-                transaction.on_first_write = functools.partial(leases.hold, view)
             result = plan(transaction)
             return transaction.commit(), result
         except BaseException:
-            transaction.abandon()
+            staging.abandon()
             raise
 
     for tries in itertools.count():
@@ -84,17 +80,15 @@ def transact[T](
 class Transaction:
     """Cells and rows are given in its `codebooks`. Its `head` may be changed directly."""
 
-    def __init__(self, view: View, settings: Settings | None) -> None:
-        self.view, self.head = view, copy.deepcopy(view.head)
+    def __init__(self, view: View, settings: Settings | None, staging: Staging) -> None:
+        self.view, self.head, self.staging = view, copy.deepcopy(view.head), staging
         self.makes_store = view.identity is None and settings is not None
         self.use(settings if settings is not None and self.makes_store else view.settings)
-        self.on_first_write: Callable[[], object] = lambda: None
         self._piles = {section: Pile(spills=True) for section in SECTIONS}
         self._ready: dict[str, list[Iterable[Cells]]] = {section: [] for section in SECTIONS}
         self._cuts: dict[str | None, list[Cut]] = collections.defaultdict(list)
         self._sources: dict[str, Source] = {}
         self._source_tables: dict[str, list[pa.Table]] = {FILES: [], KEYS: []}
-        self._written: list[str] = []
 
     def use(self, settings: Settings) -> None:
         """Before anything is added."""
@@ -198,9 +192,10 @@ class Transaction:
                     yield waiting
                     waiting = []
 
-        for parts, files in threads.in_order(
-            lambda parts: (parts, self._log_files(parts)), joined()
-        ):
+        def written(parts: list[Rows]) -> tuple[list[Rows], list[File]]:
+            return parts, self.staging.logs(parts, self.settings, self.codebooks)
+
+        for parts, files in threads.in_order(written, joined()):
             self.head.files += files
             self.logs.added = [rows for rows in self.logs.added if rows not in parts]
 
@@ -226,26 +221,8 @@ class Transaction:
 
     def _write_logs(self, at_least: int) -> None:
         if sum(map(len, self.logs.added)) >= at_least:
-            self.head.files += self._log_files(self.logs.added)
+            self.head.files += self.staging.logs(self.logs.added, self.settings, self.codebooks)
             self.logs.added = []
-
-    def _log_files(self, parts: Sequence[Rows]) -> list[File]:
-        kinds, files = collections.defaultdict(list), []
-        for rows in parts:
-            for kind, part in log_file.by_kind(rows).items():
-                kinds[kind].append(part)
-        for kind, own in kinds.items():
-            for rows in Rows.concat(own).pieces(logs.ROWS):
-                write = functools.partial(
-                    log_file.write,
-                    rows=in_order(rows),
-                    settings=self.settings,
-                    codebooks=self.codebooks,
-                )
-                name, size, place = self._create(IDS, write)
-                span = int(rows["time"].min()), int(rows["time"].max())
-                files.append(File(name, kind, len(rows), size, span, filter=place))
-        return files
 
     # Sources
 
@@ -278,11 +255,11 @@ class Transaction:
             return True
         self._write_sources()
         if self.makes_store and identity.create(backend, self.settings).settings != self.settings:
-            self.abandon()
+            self.staging.abandon()
             return False
         head.absorbed = sorted({*head.absorbed, *view.old_files} & {*view.listed})
         head.commits = [*head.commits, mark := os.urandom(6).hex()][-_COMMITS:]
-        self._written = []  # from here on they may be in use, and only a sweep can tell
+        self.staging.names = []  # from here on they may be in use, and only a sweep can tell
         with contextlib.suppress(FileExistsError):
             backend.create(head_name(view.generation + 1), head.write)
         # A stalled writer can create a number that was used and deleted meanwhile. So only a fresh
@@ -295,72 +272,23 @@ class Transaction:
             sweep(after)
         return is_done
 
-    def abandon(self) -> None:
-        with contextlib.suppress(OSError):
-            for name in self._written:
-                self.view.backend.delete(name)
-
     def drop(self, file: File) -> None:
         self.head.files = [each for each in self.head.files if each.name != file.name]
 
-    def _create[T](self, folder: str, fill: Callable[[IO[bytes]], T]) -> tuple[str, int, T]:
-        """A new file's name and size, and what `fill` returned."""
-        name, results = (
-            f"{folder}/part_{self.view.generation + 1:010d}_{os.urandom(8).hex()}.parquet",
-            [],
-        )
-        if not self._written:
-            self.on_first_write()
-        self._written.append(name)
-        self.view.backend.create(name, lambda file: results.append((fill(file), file.tell())))
-        result, size = results[-1]
-        return name, size, result
-
     def _write_counts(self) -> None:
-        def files() -> Iterator[dict[str, list[Cells]]]:
-            held, size = collections.defaultdict(list), 0
-            for section in SECTIONS:
-                chunks = itertools.chain(
-                    map(_settled, self._piles[section].sums()), *self._ready[section]
-                )
-                for cells in (piece for chunk in chunks for piece in chunk.pieces(CELLS // 4)):
-                    held[section].append(cells)
-                    if (size := size + len(cells)) >= CELLS:
-                        yield held
-                        held, size = collections.defaultdict(list), 0
-            if held:
-                yield held
-
-        self.head.files += threads.in_order(self._counts_file, files())
-
-    def _counts_file(self, sections: dict[str, list[Cells]]) -> File:
-        parts = [cells for chunks in sections.values() for cells in chunks]
-        span = (
-            min(int(c["window"].min()) for c in parts),
-            max(int(c["window"].max()) for c in parts),
-        )
-        decisions, keys = (
-            sections.get(DECISIONS, []),
-            ["model", *self.settings.segments, "truth", "pred"],
-        )
-        totals = Cells.concat([cells.summed(keys) for cells in decisions]).summed(keys)
-        content = sections | {TOTALS: [totals.replace({"window": np.full(len(totals), span[0])})]}
-        name, size, _ = self._create(
-            COUNTS, lambda file: tables.write(file, self.settings, self.codebooks, content, {})
-        )
-        event = latest(tables.latest(cells, self.settings.step) for cells in decisions)
-        return File(name, COUNTS, sum(map(len, parts)), size, span, event, SCORES in sections)
+        sections = {
+            section: itertools.chain(map(_settled, pile.sums()), *self._ready[section])
+            for section, pile in self._piles.items()
+        }
+        self.head.files += self.staging.counts(sections, self.settings, self.codebooks)
 
     def _write_sources(self) -> None:
         changed = (self.view.old_sources | self._sources).values()
         for kind, parts in self._source_tables.items():
-            own: Collection[Source] = [source for source in changed if source.kind == kind]
+            own = [source for source in changed if source.kind == kind]
             table = pa.concat_tables([*parts, sources.to_table(own, self.view.generation + 1)])
             if len(table):
-                name, size, _ = self._create(
-                    SOURCES, functools.partial(sources.write, table=table, kind=kind)
-                )
-                self.head.files.append(File(name, kind, len(table), size, sources.span_of(table)))
+                self.head.files.append(self.staging.sources(table, kind))
 
 
 def _settled(cells: Cells) -> Cells:

@@ -108,6 +108,9 @@ def write(
     footer: sealed.Json,
 ) -> None:
     schema, segments = _schema(settings)
+    if list(sections) == [SCORES]:
+        sections = {SCORES: list(sections[SCORES])}
+        schema = _narrowed(schema, segments, sections[SCORES])
     windows, events, weighted = list[int](), list[int | None](), False
 
     def encode(item: tuple[str, Cells]) -> tuple[str, Cells, dict[str, pa.Array]]:
@@ -139,6 +142,23 @@ def write(
     # Windows and labels come in long runs, which plain compression takes more quickly.
     encodings = dict.fromkeys(("n", "score_n", "score_bin", "delay_days"), "DELTA_BINARY_PACKED")
     sealed.write(file, schema, groups(), described, use_dictionary=text, column_encoding=encodings)
+
+
+def _narrowed(schema: pa.Schema, segments: Mapping[str, str], scores: Iterable[Cells]) -> pa.Schema:
+    """Only the columns that some score cells need. A null costs Parquet almost as much as a value."""
+    keys = {key for cells in scores for key in cells.columns}
+    names = {
+        "y_true",
+        "observable",
+        *(name for key, name in _text_columns(segments).items() if key in keys),
+    }
+    names |= {_PREFIXES[SCORES] + key for key in keys} | (
+        {"label_window", "delay_days"} if "lag" in keys else set()
+    )
+    always = ("window_start", "score_bin", "score_n")
+    return pa.schema(
+        f.with_nullable(f.name not in always) for f in schema if f.name in names or f.name in always
+    )
 
 
 def latest(decisions: Cells, step: int) -> int | None:
