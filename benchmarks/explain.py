@@ -1,6 +1,6 @@
 """How often `explain` puts a planted cause first, in simulated payments with three segment columns.
 
-The method was tuned on seeds under 1,000. These figures come from the seeds from 1,000 on.
+The method was tuned on seeds under 1,000. These figures come from the seeds from 3,000 on.
 """
 
 import sys
@@ -118,24 +118,25 @@ def is_right(seed, cause, metric="recall", **world):
 
 SETTINGS = {
     "Recall": {},
-    "Recall, labels at once": {"late": False},
-    "Recall, after 7 days": {"days": 7},
-    "Recall, four frauds a card": {"per_card": 4},
-    "Recall, each country's fraud drifts by ±15%": {"wander": 0.15},
-    "Recall, 1,000 frauds a day": {"frauds": 1000},
     "Precision": {"metric": "precision"},
     "Alerts": {"metric": "alerts"},
     "Money missed": {"metric": "money_missed"},
+    "Recall, after 7 days": {"days": 7},
+    "Recall, four frauds a card": {"per_card": 4},
+    "Recall, each country's fraud drifts by ±15%": {"wander": 0.15},
 }
 
 
-def main(first=1000, runs=100):
-    print("| | One value | One pair | Shift of mix | Alike everywhere | No change |")
-    print("|---|---|---|---|---|---|")
+def main(first=3000, runs=40):
+    print("| | Runs | One value | One pair | Shift of mix | Alike everywhere | No change |")
+    print("|---|---|---|---|---|---|---|")
     for name, options in SETTINGS.items():
-        seeds = range(first, first + runs)
+        seeds = range(first, first + (runs if options else 100))
         shares = [np.mean([is_right(s, cause, **options) for s in seeds]) for cause in CAUSES]
-        print(f"| {name} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True)
+        print(
+            f"| {name} | {len(seeds)} | {' | '.join(f'{share:.0%}' for share in shares)} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streamcm.alarms import verdict
+from streamcm.alarms import leading, verdict
 from streamcm.alarms.inspection import inspect
 from streamcm.alarms.rules import Rules
 from streamcm.alarms.verdict import Verdict
@@ -78,4 +78,5 @@ def check(
         # A segment may be too small to show what is wrong with its whole model.
         whole = inspect(timeline.select(Query(as_of=as_of, model=model)), [], rules)
         findings.warnings += verdict.inherited(whole.alarms, findings.alarms)
+    leading.add_causes(findings, timeline, Query(as_of=as_of, where=where), keys)
     return verdict.conclude(findings, settings)

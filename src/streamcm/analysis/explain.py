@@ -8,9 +8,12 @@ import pyarrow as pa
 from streamcm.causes import circumstances, wording
 from streamcm.causes.account import Account, account, shared_causes
 from streamcm.causes.change import BASELINE, Change, Periods, changes
-from streamcm.causes.parts import METRICS, MONEY_MISSED, RECALL, Metric
+from streamcm.causes.parts import ALERT_COUNT, METRICS, MONEY_MISSED, RECALL, Metric
 from streamcm.causes.wording import Cause
 from streamcm.errors import InputError
+from streamcm.store.payments import uncounted_selection
+from streamcm.store.store import Store
+from streamcm.timeline.history import history_needed
 from streamcm.timeline.query import Query
 from streamcm.timeline.selection import Selection
 from streamcm.timeline.settings import Settings, column_name, segment_names
@@ -19,7 +22,7 @@ from streamcm.values import times
 from streamcm.values.codebook import brief
 from streamcm.values.labels import as_label, from_option
 from streamcm.values.times import DAY
-lazy from streamcm.alarms import check
+lazy from streamcm.alarms import check, leading
 
 _LATEST = 7 * DAY  # the period, if none is given and nothing is wrong
 _NAMES = dict.fromkeys(("model", "metric", "cause", "segment"), pa.string())
@@ -33,7 +36,7 @@ _FIGURES = {
 
 
 def explain(
-    timeline: Timeline,
+    source: Timeline | Store,
     since: Any = None,
     *,
     baseline: Any = None,
@@ -77,24 +80,25 @@ def explain(
     >>> explain(timeline, since="2024-06-08")["message"][0].as_py()
     'Recall fell from 80% to 20% where country is FR.'
     """
-    if not isinstance(timeline, Timeline):
-        kind = type(timeline).__name__
-        raise InputError(f"explain takes a Timeline, such as store.read(), not a {kind}")
+    if not isinstance(source, Timeline | Store):
+        raise InputError(f"explain takes a Store or a Timeline, not a {type(source).__name__}")
     if metric is not None and metric not in METRICS:
         raise InputError(f"metric is {metric!r}; expected one of {list(METRICS)}")
-    selection = timeline.select(Query(start, end, last, as_of, where=where, model=model))
-    settings = selection.settings
+    alarm: Mapping[str, Any] = {}
+    if (since, start, end, last) == (None,) * 4:
+        alarm = _gravest(source, as_of=as_of, by=by, where=where, model=model)
+    if alarm:
+        since = alarm["since"].date()  # a gap starts at any moment
+    query = Query(start, end, last, as_of, where=where, model=model)
+    timeline = _read(source, query, since, baseline) if isinstance(source, Store) else source
+    selection, settings = timeline.select(query), timeline.settings
     keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]
     if metric == MONEY_MISSED.name and "amount" not in timeline.cells():
         raise InputError(f"metric is {metric!r}, but these rows were counted with no amounts")
-    alarm: Mapping[str, Any] = {}
-    if (since, start, end, last) == (None,) * 4:
-        alarm = _gravest(timeline, as_of=as_of, by=by, where=where, model=model)
-    if alarm:  # a gap starts at any moment
-        since = times.to_datetime(
-            times.instant(alarm["since"], "") // settings.step * settings.step
-        )
-    periods = _periods(selection, since, baseline)
+    windows = selection.known()["window"]
+    periods = _periods(
+        selection, since, baseline, int(windows.max(initial=-1)) + 1 or selection.now
+    )
     position = _position(settings, alarm.get("label") if label is None else label)
     lines = list(changes(selection, periods, keys, position))
     if not lines:
@@ -103,17 +107,26 @@ def explain(
             f"no model has rows both {' and '.join(spans)}: choose other periods with `since` "
             "and `baseline`"
         )
-    first = alarm.get("metric", RECALL.name)
-    first = first if first in METRICS else "alerts"
+    first = leading.EXPLAINED.get(alarm.get("metric", RECALL.name), ALERT_COUNT).name
     names = [metric] if metric else sorted(METRICS, key=lambda name: name != first)
     rows = [row for change in lines for row in _rows(change, [METRICS[name] for name in names])]
     return _table(sorted(rows, key=lambda row: row["model"] != alarm.get("model")), settings)
 
 
-def _gravest(timeline: Timeline, **choices: Any) -> Mapping[str, Any]:
+def _read(store: Store, query: Query, since: Any, baseline: Any) -> Timeline:
+    """From early enough for both periods, and for what their expected values learn from."""
+    selection = store.viewed(lambda view: uncounted_selection(view, query._replace(model=None)))
+    settings = selection.settings
+    first = min(
+        selection.now, *(p.start for p in _periods(selection, since, baseline, selection.now))
+    )
+    return store.read(times.to_datetime(first * settings.step - history_needed(settings)))
+
+
+def _gravest(source: Timeline | Store, **choices: Any) -> Mapping[str, Any]:
     """The row of the alarm or warning that the verdict's message is about, or an empty one."""
-    verdict = check(timeline, **choices)
-    rows = verdict.alarms.to_pylist()
+    verdict = check(source, **choices)
+    rows = verdict.alarms.to_pylist() + verdict.warnings.to_pylist()
     return next((r for r in rows if r["ongoing"] and verdict.message.startswith(r["message"])), {})
 
 
@@ -128,22 +141,18 @@ def _position(settings: Settings, label: Any) -> int:
     return settings.labels.index(label)
 
 
-def _periods(selection: Selection, since: Any, baseline: Any) -> Periods:
+def _periods(selection: Selection, since: Any, baseline: Any, latest: int) -> Periods:
+    """`latest` is where the period ends, unless that is given."""
     settings, start, end = selection.settings, selection.start, selection.end
-    per_day = DAY // settings.step
-    if since is not None:
-        earliest, start = start, settings.boundary(since, "since")
-    else:
-        earliest = None
+    earliest, start = (None, start) if since is None else (start, settings.boundary(since, "since"))
     if end is None:
-        windows = selection.known()["window"]
-        end = max(int(windows.max()) + 1 if len(windows) else selection.now, start or 0)
+        end = max(latest, start or 0)
     if start is None:
         start = end - _LATEST // settings.step
     if start > end or (earliest is not None and earliest >= start):
         raise InputError(f"since is {since!r}, which is not between the start and the end")
     if baseline is None:
-        default = start - BASELINE // DAY * per_day
+        default = start - BASELINE // settings.step
         return Periods(range(default if earliest is None else earliest, start), range(start, end))
     if earliest is not None:
         raise InputError("with `since`, give `baseline` or one of `start` and `last`, not both")

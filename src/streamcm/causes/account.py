@@ -66,9 +66,8 @@ def _causes(
         rate, size = split.rate[:, at].tolist(), split.size[:, at].tolist()
         message = wording.rate(metric, place, rate[0], rate[1], is_estimate)
         of_rate, of_size = float(split.of_rate[at]), float(split.of_size[at])
-        is_worse = (of_rate > 0) == metric.is_total and abs(of_rate) > abs(of_size)
-        if segment and is_estimate and is_worse and not segment.is_rate_proven:
-            message = wording.unproven(message)
+        if segment and is_estimate and abs(of_rate) > abs(of_size) and not segment.is_rate_proven:
+            message = wording.unproven(message, is_worse=(of_rate > 0) == metric.is_total)
         causes = [Cause("rate", message, rate[0], rate[1], of_rate, values)]
         if metric.is_total:
             message = wording.volume(metric, place, size[0], size[1], is_estimate)

@@ -19,7 +19,7 @@ from streamcm.outlook.ledger import divided
 from streamcm.values.columns import Array
 
 _MOST = 4  # segments to name
-_FALSE_NAMES = 0.015  # the chance of naming a value wrongly, and again that of naming a pair
+_FALSE_NAMES = 0.04  # the most chance of naming a value wrongly, and again that of naming a pair
 _NEGLIGIBLE = 0.03  # a difference in log counts that is allowed for as noise, however many show it
 _OF_CHANGE, _OF_LEVEL = 0.15, 0.015  # the least that a segment has to account for
 _TRUST = 10  # labels' worth of trust in a story of what is still to come

@@ -49,8 +49,9 @@ def rate(metric: Metric, place: str, before: float, after: float, is_estimate: b
     )
 
 
-def unproven(message: str) -> str:
-    return f"{message[:-1]}, unless there are fewer to catch: too few labels are in to be sure."
+def unproven(message: str, is_worse: bool) -> str:
+    other = "fewer" if is_worse else "more"
+    return f"{message[:-1]}, unless there are {other} to catch: too few labels are in to be sure."
 
 
 def mix(metric: Metric, place: str, before: float, after: float, own: float, rest: float) -> str:

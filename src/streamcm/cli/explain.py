@@ -36,9 +36,8 @@ def explain(
 
     With no period it explains the gravest ongoing alarm or warning, or else the last 7 days.
     """
-    timeline = streamcm.Store(store).read()
     table = streamcm.explain(
-        timeline,
+        streamcm.Store(store),
         baseline=baseline and [end or None for end in baseline.split("/")],
         by=by or None,
         **choices,
