@@ -1,4 +1,5 @@
 import datetime as dt
+import json
 import threading
 
 import numpy as np
@@ -6,8 +7,10 @@ import pyarrow as pa
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
+from receivers import days
 
 from streamcm import InputError, Timeline, prometheus
+from streamcm.alarms import rechecking
 from streamcm.prometheus import StoreCollector
 from streamcm.store.backend import Folder
 
@@ -76,8 +79,8 @@ def test_a_misspelt_segment_is_refused_and_never_breaks_the_registry(store, capl
 
 def test_the_age_of_a_store_that_has_long_been_silent(store):
     timeline, now = Timeline(), dt.datetime.now(dt.UTC)
-    for days in (900, 400):
-        timeline.update(1, 1, time=now - dt.timedelta(days=days))
+    for age in (900, 400):
+        timeline.update(1, 1, time=now - dt.timedelta(days=age))
     store.write(timeline)
     age = scrape(StoreCollector(store))("data_age_seconds")
     assert age == [pytest.approx(400 * 86_400, abs=3700)]
@@ -104,3 +107,32 @@ def test_a_scrape_has_the_figures_of_the_whole_history(store, by):
         assert value(name) == pytest.approx(week[name].to_pylist())
     for outcome in ("tp", "fp", "fn", "tn", "unlabelled"):
         assert value("rows", outcome=outcome) == timeline.metrics("all", by)[outcome].to_pylist()
+
+
+def test_a_scrape_has_the_published_verdict_and_runs_no_check(store, run):
+    collector = StoreCollector(store)
+    store.write(days(0, 43, fallen=range(40, 43), weak=ODD))
+    assert scrape(collector)("verdict") == []
+    verdict = json.loads(run("check fraud.cm --publish --format json", 1).stdout)
+    value = scrape(collector)
+    assert value("verdict", status="alarm") == [sum(value("verdict"))] == [1]
+    assert [value("alarm", id=row["id"], level="alarm") for row in verdict["alarms"]] == [[1]] * 4
+    assert value("alarm", metric="recall", model="v7", segment_by="country", segment=ODD) == [1]
+    assert 0 < value("verdict_age_seconds")[0] < 600
+
+    store.write(days(43, 60, weak=ODD))
+    assert scrape(collector)("verdict", status="alarm") == [1]
+    run("check fraud.cm --publish")
+    value = scrape(collector)
+    assert (value("verdict", status="ok"), value("alarm")) == ([1], [])
+    assert len(store.backend.list("notes")) == 1
+
+
+def test_a_collector_that_checks_takes_the_rules_and_rests_between_checks(store, monkeypatch):
+    monkeypatch.setattr(rechecking, "_PATIENCE", 60)
+    store.write(days(0, 40))
+    collector = StoreCollector(store, check={"min_recall": 0.9})
+    assert scrape(collector)("alarm", rule="floor") == [1]
+    monkeypatch.setattr(rechecking.deadlines, "in_background", pytest.fail)
+    assert collector._rechecker.latest().status == "alarm"
+    assert store.backend.list("notes") == []

@@ -6,13 +6,15 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamcm import deadlines
+from streamcm.alarms.bulletin import Bulletin, inert
+from streamcm.alarms.rechecking import Rechecker
 from streamcm.counts.cells import Cells
 from streamcm.counts.formulas import Counts
 from streamcm.counts.schema import SEGMENT
@@ -54,6 +56,10 @@ class StoreCollector(Collector):
 
     `trailing` periods end at the clock, and take in each window that they overlap. `by` names the
     segments to keep apart: each value is a time series, so choose ones with few values.
+
+    The verdict is the one that `streamcm check --publish` last left in the store. Given `check`,
+    a mapping of arguments for `streamcm.check`, the collector checks the store itself in the
+    background, which is too much work for a process that also serves a model.
     """
 
     def __init__(
@@ -61,8 +67,10 @@ class StoreCollector(Collector):
         store: str | os.PathLike[str] | Store,
         trailing: str | Sequence[str] = ("1h", "1d", "7d"),
         by: Sequence[str] = (),
+        check: Mapping[str, Any] | None = None,
     ) -> None:
         self._store = Store(store)
+        self._rechecker = None if check is None else Rechecker(self._store, check)
         periods = [trailing] if isinstance(trailing, str) else trailing
         self._trailing = {period: times.duration(period, "trailing") for period in periods}
         self._by = list(segment_names(by))
@@ -90,8 +98,10 @@ class StoreCollector(Collector):
         except Exception as error:
             logger.warning("%s cannot be scraped: %s", self._store.url, error)
             families = []
-        help = "Whether the store could be read."
-        return [*families, GaugeMetricFamily("streamcm_store_up", help, bool(families))]
+        up = GaugeMetricFamily(
+            "streamcm_store_up", "Whether the store could be read.", bool(families)
+        )
+        return [*families, *_verdict(self._rechecker and self._rechecker.latest()), up]
 
     def _read(self) -> list[Metric]:
         """One at a time, so that scrapes of a store that hangs do not pile up."""
@@ -160,6 +170,28 @@ class StoreCollector(Collector):
             )
             age = max(now - (newest + 1) * step, 0) / times.SECOND
             yield GaugeMetricFamily("streamcm_data_age_seconds", help, age)
+        if self._rechecker is None:
+            yield from _verdict(Bulletin.published(view.backend))
+
+
+def _verdict(bulletin: Bulletin | None) -> Iterator[Metric]:
+    if bulletin is None:
+        return
+    help = "1 for the status of the latest check."
+    verdict = GaugeMetricFamily("streamcm_verdict", help, labels=["status"])
+    for status in ("ok", "warning", "alarm", "insufficient"):
+        verdict.add_metric([status], status == bulletin.status)
+    yield verdict
+    age = max(times.now() - bulletin.read_at, 0) / times.SECOND
+    yield GaugeMetricFamily("streamcm_verdict_age_seconds", "Seconds since that check.", age)
+    names = "id", "level", "metric", "rule", "model", "segment_by", "segment", "label"
+    help = "1 for each warning or alarm that is going on."
+    alarms = GaugeMetricFamily("streamcm_alarm", help, labels=[*names, "message"])
+    for entry in bulletin.entries:
+        if entry.is_ongoing:
+            values = (_label_value(getattr(entry, name)) for name in names)
+            alarms.add_metric([*values, inert(entry.message)], 1)
+    yield alarms
 
 
 def _plain(sums: Timeline) -> Timeline:

@@ -81,7 +81,7 @@ def test_an_interruption_or_a_crash_is_no_verdict(run, monkeypatch, error, code)
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(Store, "read", fail)
+    monkeypatch.setattr(Store, "viewed", fail)
     result = run()
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (code, "", 1)
 

@@ -1,5 +1,7 @@
 """`streamcm serve`: the live report, its data and /metrics. It never writes."""
 
+import functools
+import inspect
 import ipaddress
 import logging
 import socket
@@ -10,12 +12,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+lazy from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from streamcm.alarms import check
 from streamcm.errors import InputError
 from streamcm.report import data
 from streamcm.report.address import Address
 from streamcm.report.data import TABLES
 from streamcm.report.page import fill, page
 from streamcm.store.store import Store
+lazy from streamcm.prometheus import StoreCollector
 
 logger = logging.getLogger("streamcm")
 
@@ -108,14 +114,17 @@ class Server(ThreadingHTTPServer):
 
     def _metrics(self) -> Reply:
         try:
-            from streamcm.prometheus import StoreCollector
+            collector = self._collector
         except ModuleNotFoundError as error:
             return Reply(HTTPStatus.NOT_IMPLEMENTED, f"{error}\n", "text/plain; charset=utf-8")
-        from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+        return Reply(HTTPStatus.OK, generate_latest(collector).decode(), CONTENT_TYPE_LATEST)
 
-        registry = CollectorRegistry()
-        registry.register(StoreCollector(self._store, by=self._by))
-        return Reply(HTTPStatus.OK, generate_latest(registry).decode(), CONTENT_TYPE_LATEST)
+    @functools.cached_property
+    def _collector(self) -> StoreCollector:
+        """One for the server's life, since it keeps its verdict from scrape to scrape."""
+        taken = inspect.signature(check).parameters
+        rules = {name: value for name, value in self._options.items() if name in taken}
+        return StoreCollector(self._store, by=self._by, check=rules)
 
 
 def _is_loopback(host: str) -> bool:
