@@ -28,6 +28,7 @@ class Trial:
     scores: dict
     amount: np.ndarray
     thresholds: dict = dataclasses.field(default_factory=dict)  # those that are not 0.5
+    spared: float = 0  # how many fewer false alerts a day the challenger raises
 
     def rows(self, model):
         """A model's predictions, with every label that will ever come: `as_of` goes back in time."""
@@ -53,6 +54,13 @@ class Trial:
         )
         return streamcm.Store(location)
 
+    def review(self, store, ids, day):
+        """Label these payments, just before that day."""
+        ids = np.array(ids, int)
+        labels = {"id": ids, "fraud": self.world.fraud[ids] * 1}
+        labels["time"] = worlds.at(np.full(len(ids), day - 1e-4))
+        streamcm.label(store, pa.table(labels), id="id", y_true="fraud", time="time")
+
     def timeline(self):
         """The same counts, without ids."""
         parts = [streamcm.Timeline("1d", model=each, **self.world.settings) for each in self.scores]
@@ -64,7 +72,7 @@ class Trial:
         """Those of the process that made the payments, which the intervals should cover."""
         world, is_shared = self.world, self.is_scored["old"] & (self.world.time >= HISTORY)
         caught = FRAUDS * (worlds.RECALL + np.array([0, gain]))
-        precision = caught / (caught + FALSE_ALERTS)
+        precision = caught / (caught + FALSE_ALERTS - np.array([0, self.spared]))
         money = self.amount[is_shared & world.fraud].sum()
         return {"recall": gain, "precision": np.diff(precision)[0], "money_caught": gain * money}
 
@@ -88,7 +96,16 @@ def _luck(random, card):
 
 
 def shadow(
-    seed, gain=0, *, days=21, lost=0.1, reviewed=0, scenario="steady", frauds=FRAUDS, **options
+    seed,
+    gain=0,
+    *,
+    days=21,
+    lost=0.1,
+    spared=0,
+    reviewed=0,
+    scenario="steady",
+    frauds=FRAUDS,
+    **options,
 ):
     """The model "new" scores the same payments as "old", whose alerts are the ones reviewed.
 
@@ -102,7 +119,7 @@ def shadow(
     )
     differs = np.select(
         [world.fraud & world.alert, world.fraud, world.alert],
-        [lost / worlds.RECALL, (lost + gain) / (1 - worlds.RECALL), 0.5],
+        [lost / worlds.RECALL, (lost + gain) / (1 - worlds.RECALL), 0.5 + spared / FALSE_ALERTS],
         0.5 * FALSE_ALERTS / QUIET,
     )
     is_alert, is_scored = world.alert ^ (_luck(random, world.card) < differs), world.time >= HISTORY
@@ -114,12 +131,14 @@ def shadow(
         {"old": np.ones_like(is_scored), "new": is_scored},
         {"old": _scores(random, world.alert), "new": _scores(random, is_alert)},
         random.lognormal(4, 1, len(is_alert)),
+        spared=spared,
     )
 
 
 def eager(seed, gain=0, **options):
-    """A shadow that was logged with too low a threshold."""
-    return dataclasses.replace(shadow(seed, gain, **options), thresholds={"new": 0.4})
+    """A shadow that was logged with too low a threshold. At 0.5 it has the champion's alerts."""
+    trial = shadow(seed, gain, spared=gain * FRAUDS, **options)
+    return dataclasses.replace(trial, thresholds={"new": 0.4})
 
 
 def split(seed, gain=0, *, days=21, share=0.5, scenario="steady", frauds=FRAUDS, **options):
@@ -155,6 +174,28 @@ def run(seed, gain, design=shadow, *, days=21, wait=0, same_alerts=False, **opti
         as_of = worlds.at(HISTORY + days + wait)
         result = streamcm.compare(counts, "old", "new", as_of=as_of, same_alerts=same_alerts)
     return result, trial.true_differences(gain)
+
+
+def follow_advice(seed, days=14):
+    """For a better shadow that is undecided: whether each way that was advised then settles it."""
+    trial, day, settled = shadow(seed, GAIN, days=90), HISTORY + days, {}
+    with tempfile.TemporaryDirectory() as folder:
+        store = trial.store(f"{folder}/trial.cm")
+
+        def compared(wait=0):
+            return streamcm.compare(store, "old", "new", as_of=worlds.at(day + wait))
+
+        advice = compared()
+        if advice.days_to_settle:
+            settled["Waiting"] = compared(advice.days_to_settle).verdict == "better"
+        if advice.days_with_reviews == 0:
+            alerts = store.rows(
+                "unreviewed", model="new", passed_by="old", as_of=worlds.at(day), random=True,
+                top=advice.alerts_to_review,
+            )  # fmt: skip
+            trial.review(store, alerts["id"].to_pylist(), day)
+            settled["Reviewing"] = compared().verdict == "better"
+    return settled
 
 
 def share_with(runs, *verdicts):
@@ -206,6 +247,10 @@ def main(first=1000, runs=100):
             *(cover(equal + ahead, each) for each in ("recall", "precision", "money_caught")),
         ]
         print(f"| {name} | {len(seeds)} | {' | '.join(f'{x:.1%}' for x in shares)} |", flush=True)
+    followed = [follow_advice(seed) for seed in range(first, first + runs)]
+    for way in ("Waiting", "Reviewing"):
+        settled = [each[way] for each in followed if way in each]
+        print(f"\n{way} as advised on day 14 settled {sum(settled)} of {len(settled)} runs.")
 
 
 if __name__ == "__main__":

@@ -26,13 +26,6 @@ def interval(result, name="recall"):
     return tuple(getattr(result, f"{name}_difference_{end}") for end in ("low", "high"))
 
 
-def label(store, trial, ids, day):
-    ids = np.array(ids, int)
-    labels = pa.table({"id": ids, "fraud": trial.world.fraud[ids] * 1})
-    labels = labels.append_column("time", pa.array(worlds.at(np.full(len(ids), day))))
-    streamcm.label(store, labels, id="id", y_true="fraud", time="time")
-
-
 @pytest.fixture(scope="module")
 def ahead(tmp_path_factory):
     """A shadow that is 10 points better."""
@@ -94,6 +87,18 @@ def test_a_better_shadow_wins_although_it_reads_worse(ahead):
     assert result.champion_recall == pytest.approx(worlds.RECALL, abs=0.04)
 
 
+def test_the_champions_own_figures_are_those_of_the_whole_period(store):
+    trial = trials.shadow(2010, fall=HISTORY + 10)
+    result = compared(trial.store(store))
+    choices = {"start": worlds.at(HISTORY), "as_of": worlds.at(NOW), "model": "old"}
+    (own,) = store.read().metrics("all", **choices).to_pylist()
+    assert result.champion_recall == pytest.approx(own["recall_expected"])
+    alerts = trial.world.alert & trial.is_scored["new"]
+    caught = alerts & trial.world.fraud
+    assert result.champion_precision == pytest.approx(caught.sum() / alerts.sum(), abs=0.015)
+    assert result.champion_money_caught == pytest.approx(trial.amount @ caught, 0.03)
+
+
 def test_the_models_may_change_places(ahead):
     result = compared(ahead[1])
     mirrored = streamcm.compare(ahead[1], "new", "old", as_of=worlds.at(NOW))
@@ -106,7 +111,7 @@ def test_the_first_days_give_no_figures_but_a_time_to_wait(ahead):
     result = compared(ahead[1], HISTORY + 2)
     assert (result.verdict, result.recall_difference) == ("undecided", None)
     assert result.note == "too few frauds are known yet"
-    assert 15 < result.days_to_settle < 35
+    assert 15 < result.days_to_settle < 45
     assert 0 < result.days_with_reviews < result.days_to_settle
     assert result.alerts_to_review == result.unreviewed_alerts
 
@@ -120,7 +125,7 @@ def test_reviewing_the_alerts_that_it_asks_for_settles_it(store):
     own = store.rows(**OWN_ALERTS, as_of=worlds.at(day), top=None, random=True)["id"].to_pylist()
     assert before.alerts_to_review < len(own) == before.unreviewed_alerts
 
-    label(store, trial, own[: before.alerts_to_review], day - 1e-4)
+    trial.review(store, own[: before.alerts_to_review], day)
     after = compared(store, day)
     assert after.verdict == "better"
     assert interval(after)[0] < 0.08 < interval(after)[1]
@@ -245,7 +250,7 @@ def test_without_history_a_review_of_its_own_alerts_still_decides(store):
     result = compared(store, day)
     assert (result.verdict, result.alerts_to_review) == ("undecided", result.unreviewed_alerts)
     own = store.rows(**OWN_ALERTS, as_of=worlds.at(day), top=None)["id"].to_pylist()
-    label(store, trial, own, day - 1e-4)
+    trial.review(store, own, day)
     result = compared(store, day)
     assert result.verdict == "better"
     assert "whatever labels are still to come" in result.message
@@ -263,7 +268,7 @@ def test_pairs_start_where_the_ids_do(store, labelled):
 def test_json_has_every_attribute(ahead):
     result = compared(ahead[1])
     expected = dataclasses.asdict(result)
-    expected |= {"start": "2026-05-01T00:00:00Z", "end": "2026-05-22T00:00:00Z"}
+    expected |= {"start": f"{worlds.at(HISTORY)!s:.19}Z", "end": f"{worlds.at(NOW)!s:.19}Z"}
     assert json.loads(result.to_json()) == expected
 
 

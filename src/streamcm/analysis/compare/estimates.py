@@ -47,6 +47,13 @@ class Difference(NamedTuple):
         half = z * float(np.sqrt(self.variance + (z * self.slope / 2) ** 2))
         return middle - half, middle + half
 
+    def anchored(self, model: int, figure: float | None, limit: float = 1) -> Difference:
+        """The same difference, from one model's own figure, unless that takes either off the scale."""
+        shift = 0 if figure is None else figure - (self.champion, self.challenger)[model]
+        champion, challenger = self.champion + shift, self.challenger + shift
+        is_possible = min(champion, challenger) >= 0 and max(champion, challenger) <= limit
+        return self._replace(champion=champion, challenger=challenger) if is_possible else self
+
     def times(self, factor: float) -> Difference:
         champion, challenger, variance, slope = self
         return Difference(
@@ -76,7 +83,25 @@ def estimates(evidence: Evidence) -> Estimates:
         for name in ("recall", "precision", "money_caught")
         if (figure := getattr(usual, name)) and (shifted := getattr(other, name))
     }
-    return dataclasses.replace(usual, **widened)
+    return _anchored(dataclasses.replace(usual, **widened), evidence)
+
+
+def _anchored(figures: Estimates, evidence: Evidence) -> Estimates:
+    """Thinning favours the older days. The model in service needs none for figures of its own."""
+    model, known = evidence.anchor, evidence.arrivals[evidence.anchor].known[1]
+    is_alert, traffic = evidence.is_alert[model], evidence.traffic[model]
+    alerts_known = (evidence.w[0] * known[evidence.age]) @ is_alert
+    if not evidence.is_live_alert[is_alert].all() or alerts_known <= 0:
+        return figures
+    is_caught = is_alert & (evidence.truth == FRAUD)
+    precision = float(evidence.w[0] @ is_caught / alerts_known)
+    money = float(evidence.money[0] @ is_caught * traffic.sum() / (traffic @ known))
+    return Estimates(
+        figures.recall and figures.recall.anchored(model, evidence.expected_recall),
+        figures.precision and figures.precision.anchored(model, precision),
+        figures.money_caught and figures.money_caught.anchored(model, money, np.inf),
+        figures.known,
+    )
 
 
 class _Thinned:

@@ -26,6 +26,8 @@ class Evidence:
     money: Array  # the same of weight × amount
     traffic: Array  # by model and age, the weight of all its payments
     arrivals: tuple[Arrival, Arrival]  # of the champion's lines, and of the others
+    anchor: int = 0  # the model whose own final figures are the best known
+    expected_recall: float | None = None  # its own, as `metrics` has it
 
     @property
     def is_paired(self) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamcm.analysis.compare.arrival import PROMPT, age_of, arrival
-from streamcm.analysis.compare.evidence import FRAUD, UNLABELLED, Evidence
+from streamcm.analysis.compare.evidence import FRAUD, GENUINE, UNLABELLED, Evidence
 from streamcm.analysis.compare.period import Period, threshold_for
 from streamcm.counts.kernel import run_starts
 from streamcm.counts.rows import Rows
@@ -46,6 +46,14 @@ def paired(view: View, period: Period, same_alerts: bool) -> tuple[Evidence, flo
     is_prompt &= label_time > elder["time"]  # else it has no time of its own
     is_live = _live_alerts(decided[period.elder], decided[1 - period.elder], age, is_prompt)
 
+    # Counts alone take the reviews of a shadow's alerts for early chargebacks.
+    is_shadow_alert = is_alert.any(0) & ~is_live
+    is_reviewed = is_shadow_alert & (is_prompt | (truth == GENUINE))
+    is_plain = is_reviewed.sum() <= 0.02 * is_shadow_alert.sum()
+    is_plain &= w @ decided[period.elder] >= 0.98 * period.alerts(period.elder)  # all are shared
+    is_plain &= (np.array([decided, is_alert])[:, period.elder] == is_live).all()
+    recall = period.expected_recall(period.elder) if is_plain else None
+
     # The delays are learnt without the disputed payments, whose reviews are out of the ordinary.
     disputed = elder.where((is_alert[0] != is_alert[1]) | (decided[0] != decided[1]))
     for cells in disputed.cells(settings.step):
@@ -58,7 +66,7 @@ def paired(view: View, period: Period, same_alerts: bool) -> tuple[Evidence, flo
         age[kept], truth[kept], is_prompt[kept], is_live[kept], np.ones((2, kept.sum()), bool),
         is_alert[:, kept], np.ones(kept.sum()), np.array([w, w**2])[:, kept],
         np.array([money, money**2])[:, kept], np.tile(period.traffic.min(0), (2, 1)),
-        (labels, labels),
+        (labels, labels), period.elder, recall,
     )  # fmt: skip
     return evidence, threshold
 

@@ -92,6 +92,17 @@ class Period:
         cells = self.cells[model]
         return float(cells["w"] @ (cells["pred"] == self.timeline.settings.positive))
 
+    def expected_recall(self, model: int) -> float | None:
+        """As `metrics` has it. None once all labels have come."""
+        if not self.waiting.any():
+            return None
+        start, end, _, as_of, _, where, names = self.query
+        table = self.timeline.metrics(
+            "all", start=start, end=end, as_of=as_of, where=where, model=names[model]
+        )
+        recall: float | None = table.to_pylist()[0].get("recall_expected")
+        return recall
+
     def challenger_scores(self) -> Array:
         """By bin, the weight of its payments."""
         selection = self.select(1)

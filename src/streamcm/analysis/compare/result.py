@@ -101,10 +101,10 @@ class Comparison:
                 difference = f"{value:+{form}} ({low:+{form}} to {high:+{form}})"
                 title = f"final {name.replace('_', ' ')}"
                 rows.append([title, *(format(each, form) for each in own), difference])
-        return [
-            *rows,
-            ["alerts", f"{self.champion_alerts:,.0f}", f"{self.challenger_alerts:,.0f}", ""],
-        ]
+        rows.append(
+            ["alerts", f"{self.champion_alerts:,.0f}", f"{self.challenger_alerts:,.0f}", ""]
+        )
+        return rows if len(rows) > 2 else [row[:-1] for row in rows]
 
 
 _ENDS = ("", "_low", "_high")
