@@ -222,23 +222,23 @@ SETTINGS = {
     "Half of its own alerts reviewed": {"reviewed": 0.5},
     "After 7 days": {"days": 7},
     "All labels in": {"wait": 121},
-    "Each model alone catches 5%": {"lost": 0.05},
+    "Models that differ twice as often": {"lost": 0.2},
     "Chargebacks in weekly files": {"scenario": "weekly_files"},
     "Fraud drifts by ±25%": {"scenario": "wander"},
     "Too low a threshold, `same_alerts`": {"design": eager, "same_alerts": True},
     "A/B split": {"design": split},
     "A/B split, four frauds a card": {"design": split, "per_card": 4},
 }
-TARGETS = ("Shadow", "Four frauds a card")  # these get four times the runs
+MORE_RUNS = {"Shadow": 8, "Four frauds a card": 4}  # times as many, as these have targets
 
 
-def main(first=1000, runs=100):
+def main(first=1000, runs=50):
     print(
         "| | Runs | Equal: wrong | +5 points: better | +5: worse | Cover: recall | precision | money |"
     )
     print("|---|---|---|---|---|---|---|---|")
     for name, options in SETTINGS.items():
-        seeds = range(first, first + runs * (4 if name in TARGETS else 1))
+        seeds = range(first, first + runs * MORE_RUNS.get(name, 1))
         equal, ahead = ([run(seed, gain, **options) for seed in seeds] for gain in (0, GAIN))
         shares = [
             share_with(equal, "better", "worse"),

@@ -192,7 +192,7 @@ class _Thinned:
         variance = variances.sum() + _USUAL * (unseen * (ratios[1] - ratios[0]) / totals[0]) ** 2
         # One fraud more: where none has been seen yet, there may still be some.
         variance += squares[is_fraud].sum() / evidence.n[is_fraud].sum() / totals.prod()
-        slope = (influence**3 * squares * divided(squares, sums)).sum() / variance
+        slope = influence**3 @ (squares * np.sqrt(squares / evidence.n)) / variance
         spread = self._dispersion(influence * sums, variances)
         return Difference(*ratios.clip(0, 1).tolist(), spread * variance, spread * slope)
 

@@ -65,10 +65,15 @@ def paired(view: View, period: Period, same_alerts: bool) -> tuple[Evidence, flo
     evidence = Evidence(
         age[kept], truth[kept], is_prompt[kept], is_live[kept], np.ones((2, kept.sum()), bool),
         is_alert[:, kept], np.ones(kept.sum()), np.array([w, w**2])[:, kept],
-        np.array([money, money**2])[:, kept], np.tile(period.traffic.min(0), (2, 1)),
+        np.array([money, _squares(money, truth == FRAUD)])[:, kept], np.tile(period.traffic.min(0), (2, 1)),
         (labels, labels), period.elder, recall,
     )  # fmt: skip
     return evidence, threshold
+
+
+def _squares(money: Array, is_fraud: Array) -> Array:
+    """Halfway to the mean of all frauds: a few labels may not have shown a large amount yet."""
+    return np.asarray(money**2 + divided(money**2 @ is_fraud, is_fraud.sum())) / 2
 
 
 def _pairs(payments: Payments, models: tuple[int, int], lowest: int) -> tuple[list[Rows], int]:

@@ -108,6 +108,7 @@ class Period:
         selection = self.select(1)
         cells = selection.score_bins()
         selection.check_scored(cells)
+        selection.check_follows_score()
         return np.bincount(cells["bin"], cells["w"], selection.settings.bins.size)
 
 

@@ -25,7 +25,7 @@ class Finding(enum.Enum):
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison:
-    """What `compare` found. docs/compare.md describes each attribute.
+    """What `compare` found. docs/reference.md describes each attribute.
 
     A difference is the challenger's final figure less the champion's, with a 95% interval.
     """
