@@ -9,8 +9,8 @@ import duckdb
 
 from benchmarks.harness import HEADER
 
-RACES = ("counting", "files", "serving", "late")
-SUITES = (*RACES, "expected", "alarms", "explain", "report", "engines", "survey")
+RACES = ("counting", "files", "serving", "late", "rows")
+SUITES = (*RACES, "expected", "alarms", "explain", "compare", "report", "engines", "survey")
 
 if __name__ == "__main__":
     chosen, sys.argv[1:] = sys.argv[1:] or SUITES, []
