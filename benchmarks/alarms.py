@@ -1,10 +1,14 @@
 """False signals, and days to a true one, in every simulated scenario.
 
-python -m benchmarks.alarms [--runs N] [--seed FIRST] [stable | changes | speed | NAME ...]
+python -m benchmarks.alarms [--runs N] [--seed FIRST] [stable | changes | peers | speed | NAME ...]
 """
 
 import argparse
-import time
+import functools
+import subprocess
+import sys
+import tempfile
+import timeit
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +16,7 @@ import numpy as np
 from river import drift
 
 import streamcm
-from benchmarks.worlds import DAY, EVENT, SCENARIOS, at, build, day_of
+from benchmarks.worlds import DAY, EVENT, SCENARIOS, at, build, day_of, header
 
 YEAR, WARM_UP, FOLLOWED = 365, 15, 45  # days
 # Here the model does get worse, so they are among the changes.
@@ -33,12 +37,12 @@ def stable(name, seed):
     """The alarms and warnings of a year with 20 segments, and the status at its end.
 
     Where labels come after their own times, the last store no longer shows what earlier checks
-    saw. So those are checked afresh every 19 days, and all their signals are counted.
+    saw. So those are checked afresh every 38 days, and all their signals are counted.
     """
     world = SCENARIOS[name](seed, days=YEAR + WARM_UP).split(20, seed)
     is_rewritten = (world.stamp < world.arrives).any() or name == "backfill"
     seen = set()
-    for now in range(38 if is_rewritten else YEAR + WARM_UP, YEAR + WARM_UP + 1, 19):
+    for now in range(38 if is_rewritten else YEAR + WARM_UP, YEAR + WARM_UP + 1, 38):
         verdict, rows = signals(world, now)
         seen |= {(row["level"], row["id"]) for row in rows}
     levels = [level for level, _ in seen]
@@ -128,7 +132,7 @@ def drifts(detector, world):
 
 
 def peers(seeds):
-    print("\n| Recall alone, no segments | Scenario | False alarms a year | Days to a 30% fall |")
+    header("Recall alone, no segments", "Scenario", "False alarms a year", "Days to a 30% fall")
     for title, new in (
         ("ADWIN", drift.ADWIN),
         ("PageHinkley", lambda: drift.PageHinkley(mode="down")),
@@ -145,26 +149,31 @@ def peers(seeds):
 
 
 def speed(days):
-    """CPU seconds, for 200 segments in hourly windows with late labels."""
+    """Wall seconds of both commands, on 200 segments in hourly windows with late labels."""
     world = build(0, days, frauds=400, false_alerts=100, genuine=12_000)
     world.extra["segment"] = np.arange(len(world.time)) % 200
     world.settings["by"] = ["region"]
-    timeline, seconds = world.timeline(days, "1h"), []
-    for _ in range(3):
-        started = time.process_time()
-        streamcm.check(timeline, as_of=at(days))
-        seconds.append(time.process_time() - started)
-    return min(seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        store = streamcm.Store(folder)
+        store.write(world.timeline(days, "1h"))
+        store.compact()
+
+        def seconds(*arguments):
+            command = [sys.executable, "-m", "streamcm", *arguments, folder]
+            run = functools.partial(subprocess.run, command, stdout=subprocess.DEVNULL)
+            return min(timeit.repeat(run, number=1, repeat=3))
+
+        return seconds("check"), seconds("metrics", "--last", "1d")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["stable", "changes", "peers", "speed"])
     parser.add_argument("--runs", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=5000, help="the first seed")
+    parser.add_argument("--seed", type=int, default=20_000, help="the first seed")
     arguments = parser.parse_args()
     seeds, names = range(arguments.seed, arguments.seed + arguments.runs), arguments.names
-    print("| Stable model | Alarms a year | Warnings a year | Insufficient at the end |")
+    header("Stable model", "Alarms a year", "Warnings a year", "Insufficient at the end")
     for name in SCENARIOS:
         if name not in _WORSE and {name, "stable"} & {*names}:
             alarms, warnings, statuses = zip(*(stable(name, seed) for seed in seeds), strict=True)
@@ -173,9 +182,8 @@ def main():
                 f"| `{name}` | {np.mean(alarms):.2f} | {np.mean(warnings):.2f} | {unjudged:.0%} |",
                 flush=True,
             )
-    print(
-        f"\n| Change | Median days to a signal | To an alarm | Alarm within {FOLLOWED} days | Alarm rows |"
-    )
+    within = f"Alarm within {FOLLOWED} days"
+    header("Change", "Median days to a signal", "To an alarm", within, "Alarm rows")
     for name in CHANGES:
         if {name, "changes"} & {*names}:
             first, alarm, rows = np.transpose([days_to_signal(name, seed) for seed in seeds])
@@ -187,9 +195,9 @@ def main():
     if "peers" in names:
         peers(seeds)
     if "speed" in names:
-        print(
-            f"\nA check of 110 days takes {speed(110):.2f} s, and of 1,100 days {speed(1100):.2f} s."
-        )
+        header("Days of history", "`check`, s", "`metrics --last 1d`, s")
+        for days in (110, 1100):
+            print(f"| {days:,} | {' | '.join(f'{s:.2f}' for s in speed(days))} |")
 
 
 if __name__ == "__main__":

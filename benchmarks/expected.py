@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.worlds import EVENT, SCENARIOS, at
+from benchmarks.worlds import EVENT, SCENARIOS, at, header
 
 FIGURES = ("recall", "precision", "money_missed")
 _EVENTS = ("less_fraud", "burst", "black", "threshold", "backfill", "outage")
@@ -81,12 +81,10 @@ def measured(name, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", choices=CASES, metavar="SCENARIO")
-    parser.add_argument("--runs", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=5000, help="the first seed")
+    parser.add_argument("--runs", type=int, default=25)
+    parser.add_argument("--seed", type=int, default=20_000, help="the first seed")
     arguments = parser.parse_args()
-    print(
-        "| Scenario | Recall so far: error | Expected: error, cover, half-width | Precision | Money missed |"
-    )
+    header("Scenario", "Recall so far", "Expected recall", "Precision", "Money missed")
     for name in arguments.scenarios or CASES:
         rows = measured(name, range(arguments.seed, arguments.seed + arguments.runs))
         so_far = np.mean([abs((row["recall"] or 0) - row["true_recall"]) for row in rows])

@@ -72,6 +72,11 @@ def at(days):
     return np.where(is_finite, moments, np.datetime64("NaT", "us"))[()]
 
 
+def header(*titles):
+    """Start a Markdown table."""
+    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+
+
 def day_of(moment):
     return (np.datetime64(moment.replace(tzinfo=None), "us") - START) / np.timedelta64(1, "D")
 

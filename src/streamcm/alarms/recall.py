@@ -60,7 +60,7 @@ def _signs(follower: Follower, series: Series, *days: Days) -> tuple[Array, Arra
     fewer = fewer * ((lengths > 1) & (lengths <= 28) & (watch.shortfall(series, 1) > 1))
     is_half = (watch.shortfall(series, 0.7) > np.where(lengths < 3, 3, 1.8)) & (lengths <= 14)
     sure = follower.scores(watch.misses, series, days[0], 1)
-    return sure / alarm, fewer * is_half / np.minimum(alarm, warning + 0.2), fewer / warning
+    return sure / alarm, fewer * is_half / np.minimum(alarm, warning + 0.12), fewer / warning
 
 
 def _follow(

@@ -19,7 +19,7 @@ _METRICS = ("recall", "precision", "alert_rate")
 _SHARES = {
     "recall": (0.12, 0.06),
     "precision": (0.2, 0.08),
-    "catches": (1.15, 0.03),
+    "catches": (0.9, 0.03),
     "alert_rate": (0.003, 0.01),
 }
 
