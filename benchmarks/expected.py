@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.worlds import EVENT, SCENARIOS, at, header
 
 FIGURES = ("recall", "precision", "money_missed")
-_EVENTS = ("less_fraud", "burst", "black", "threshold", "backfill", "outage")
+_EVENTS = ("less_fraud", "burst", "black", "threshold", "backfill", "outage", "shadow")
 
 
 class Case(NamedTuple):

@@ -397,6 +397,16 @@ def part_reviewed_blocked(seed, **options):
 
 
 @scenario
+def shadow_reviewed(seed, **options):
+    """For 30 days a shadow model's alerts are reviewed: 15% of the misses, and 2% of other rows."""
+    world = build(seed, **options)
+    luck = np.random.default_rng([seed, 8]).random(len(world.time))
+    is_chosen = ~world.alert & (luck < np.where(world.fraud, 0.15, 0.02))
+    is_chosen &= (world.time >= EVENT) & (world.time < EVENT + 30)
+    return delayed(world, is_chosen, np.minimum(world.time + 0.2, world.arrives), restamp=True)
+
+
+@scenario
 def outage(seed, **options):
     """No alerts from 09:00 to 15:00 on day EVENT. Those frauds come back as chargebacks."""
     world = build(seed, **options)

@@ -31,6 +31,8 @@ def test_the_demo_catches_the_fall_that_late_labels_hide(demo):
     before, after = map(float, re.search(r"fell from (\S+) to (\d\.\d+)", output).groups())
     reads, expected = map(float, re.search(r"reads ([\d.]+),.* end at ([\d.]+)", output).groups())
     assert reads > before > after == pytest.approx(expected, abs=0.04)
+    (warned, first), (alarmed, second) = re.findall(r"(\d+) days after the fall, (\w+)", output)
+    assert (first, second) == ("warning", "alarm") and int(warned) <= 4 < int(alarmed) <= 20
     assert "Recall of model v7 has fallen" in output
     assert "Recall of model v7 has fallen" in (folder / "streamcm-demo/report.html").read_text()
 

@@ -46,6 +46,7 @@ def steady():
         ("feed_behind", 0.02, 0.02, 0.045),
         ("segment_delays", 0.025, 0.03, 0.055),
         ("backfill", 0.02, 0.02, 0.045),
+        ("shadow_reviewed", 0.02, 0.02, 0.05),
         ("fall", 0.03, 0.025, 0.055),
         ("new_model_worse", 0.03, 0.025, 0.055),
     ],
@@ -219,7 +220,7 @@ def test_plain_intervals_widen_when_frauds_come_in_groups(per_card, most):
 
 def test_expected_values_do_not_depend_on_how_far_the_cells_are_summed():
     random, rows = np.random.default_rng(0), 50_000
-    time = np.datetime64("2025-01-01", "s") + random.integers(0, 120 * 86_400, rows)
+    time = np.datetime64("2025-01-01", "s") + random.integers(0, 120 * 86_400, rows).astype("m8[s]")
     is_fraud = random.random(rows) < 0.05
     scores = random.beta(1 + 3 * is_fraud, 6 - 4 * is_fraud)
     delay = np.where(scores > 0.8, 60, random.exponential(10 * 86_400, rows).astype(int))
@@ -228,7 +229,7 @@ def test_expected_values_do_not_depend_on_how_far_the_cells_are_summed():
         np.where(is_fraud, 1, np.nan),
         y_score=scores,
         time=time,
-        label_time=time + delay,
+        label_time=time + delay.astype("m8[s]"),
         observable=scores <= 0.8,
         segment={"shop": random.integers(0, 20, rows)},
     )

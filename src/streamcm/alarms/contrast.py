@@ -144,9 +144,8 @@ class Contrast:
             trailing(x, memory).take(at) * (then >= 0)
             for x in (count, count + against, taken, inside)
         )
-        overlap = np.minimum(np.diff(self.edges)[:bands, None] * divided(looks, days), looks).clip(
-            1
-        )
+        widths = np.diff(self.edges)[:bands, None]
+        overlap = np.minimum(widths * divided(looks, days), looks).clip(1)  # looks at each row
         half = self.units[0][:, None, series] * overlap / 2
         return (counted + half) / (total + 2 * half), divided(overlap, total * (total > 1e-6))
 

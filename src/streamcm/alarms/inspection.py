@@ -109,7 +109,7 @@ class _Inspection:
                 for incident in floors.find(follower.watch, self._rules, self._horizon)
                 if incident.metric not in blind[incident.series]
             )
-            is_tested |= follower.is_tested()
+            is_tested |= follower.is_tested() | self._is_lost[-1]  # a gap has its own alarm
             incidents += self._segments(ledger, is_live, parts_from)
             incidents = rates.without_echoes(incidents, ledger.whole)
             self._report(map(self._as_expected, incidents), label)
@@ -141,6 +141,8 @@ class _Inspection:
                 f"No {what} have come for {who} since {since}, although its predictions go on."
             )
             return
+        if not blind and len(self._labels) == 1 and watch.is_newly_reviewed[-1, whole]:
+            blind = {"recall": vouching.NEWLY_REVIEWED}
         days_left = self._first + watch.ledger.days - (self._rules.end or self._rules.start or 0)
         days = int(np.count_nonzero(watch.ledger.rows[:, whole]))
         self._findings.problems += vouching.problems(who, days, days_left, blind, is_tested)
@@ -166,7 +168,8 @@ class _Inspection:
         """`rivals` are the series that share a budget, and are true once they have begun."""
         are_parts, presumes = len(series) > ledger.wholes, self._settings.presume is not None
         edges = _SEGMENT_AGES if are_parts else AGES
-        watch = Watch(ledger.only(series, start), edges, presumes, self._is_lost[start:])
+        accepted = max((self._rules.start or -NEVER) - self._first - start, 0)
+        watch = Watch(ledger.only(series, start), edges, presumes, self._is_lost[start:], accepted)
         limits = self._rules.limits(rivals[start:].sum(1).clip(1) * len(self._labels), are_parts)
         return Follower(watch, limits, self._rules, self._first + start)
 

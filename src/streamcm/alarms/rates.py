@@ -80,7 +80,11 @@ def _shifts(
             hits, misses = (max(watch.ledger.daily(*x)[before, series].sum(), 1e-6) for x in sides)
             change = course.clearest(raised, ended) * (-1 if is_alarm else 1)
             yield Incident(
-                *(series, metric, "baseline", since, raised + 1),
+                series,
+                metric,
+                "baseline",
+                since,
+                raised=raised + 1,
                 alarmed=raised + 1 if is_alarm else NEVER,
                 ended=ended + 1,
                 ended_as=ended_as,

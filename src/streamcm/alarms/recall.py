@@ -30,11 +30,8 @@ def falls(follower: Follower, chosen: Array, horizon: int) -> Iterator[Incident]
                 break
             window = signs[0 if sure == raised else 2][raised].argmax()
             if sure > raised:  # of that window and the shorter ones, the one that fits best
-                window = (
-                    follower.evidence(watch.catches, one, catches)
-                    .z()[raised, : window + 1]
-                    .argmin()
-                )
+                z = follower.evidence(watch.catches, one, catches).z()
+                window = z[raised, : window + 1].argmin()
             since = int(raised + 1 - watch.misses.edges[1 + window])
             incident = _follow(
                 follower, one, (misses, catches), (since, raised, sure, halved), horizon
@@ -90,16 +87,18 @@ def _follow(
         current = special.expit(special.logit(usual) - misses.clearest(sure, ended))
     # If recall fell, the misses will pass the alarm's limit when 2(√m₁ − √m₀) does.
     gain = np.sqrt((1 - kept[raised] * usual) / (1 - usual)) - np.sqrt(kept[raised])
-    needed = (
-        follower.limits["recall"][raised].item() * misses.spread[raised, -1, 0] / gain / 2
-    ) ** 2
-    wait = np.searchsorted(share.cumsum() * missed, needed)
+    limit = follower.limits["recall"][raised].item() * misses.spread[raised, -1, 0]
+    wait = np.searchsorted(share.cumsum() * missed, (limit / gain / 2) ** 2)
     caught, due = (x[raised, -1, 0] / (raised + 1 - since) for x in catches.evidence[:2])
     return Incident(
         series,
         "recall",
         "baseline" if is_sure else "halved",
-        *(since, raised + 1, alarmed + 1, ended + 1, ended_as),
+        since,
+        raised=raised + 1,
+        alarmed=alarmed + 1,
+        ended=ended + 1,
+        ended_as=ended_as,
         baseline=usual,
         current=current,
         is_estimate=share[0] < 0.9,

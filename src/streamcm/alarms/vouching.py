@@ -25,6 +25,10 @@ _OVERDUE = 15  # labels that would have come by now, had a feed not fallen behin
 # A feed may run days behind, and slow labels may come in a monthly file. If the labels carry their
 # own times, neither leaves a trace in the past. So a silence of this many days is always allowed.
 _QUICK_FEED, _SLOW_FEED = 3, 35
+NEWLY_REVIEWED = (
+    "unalerted rows are now being reviewed, so misses are known sooner than they were. "
+    "If that is to last, start the baseline on the day that it began"
+)
 
 
 class Feed(NamedTuple):

@@ -7,12 +7,13 @@ import numpy as np
 
 from streamcm.alarms.contrast import Contrast, banded, banded_labels
 from streamcm.outlook import levels
-from streamcm.outlook.delays import deliveries
+from streamcm.outlook.delays import deliveries, newly_reviewed
 from streamcm.outlook.ledger import (
     ALERTS,
     CAUGHT,
     CLEARED,
     ENOUGH,
+    FEW,
     MISSED,
     OTHERS,
     UNREVIEWED,
@@ -20,16 +21,13 @@ from streamcm.outlook.ledger import (
     divided,
     grid,
     shifted,
-    subset,
     trailing,
 )  # fmt: skip
-from streamcm.outlook.unknowns import FEW
 from streamcm.outlook.variation import Volume, traffic
 from streamcm.values.columns import Array
 
 WARM_UP = 14  # days
 MEMORY = 182  # days of the baseline of recall and precision
-_QUICK = 3  # days within which a confirmed alert counts among the catches
 _VAST = 1e6  # against so many times its exposure, a binomial count is a Poisson one
 _IDLE = 7  # days on which only others predict, after which a model or a segment is retired
 
@@ -49,9 +47,12 @@ class Days(NamedTuple):
 
 
 class Watch:
-    """`edges` are those of the bands of age. `is_lost` marks the days of gaps, by whole."""
+    """`edges` are those of the bands of age. `is_lost` marks the days of gaps, by whole. `start` is
+    the first day of the user's baseline."""
 
-    def __init__(self, ledger: Ledger, edges: Array, presumes: bool, is_lost: Array) -> None:
+    def __init__(
+        self, ledger: Ledger, edges: Array, presumes: bool, is_lost: Array, start: int
+    ) -> None:
         self.ledger, whole, rows = ledger, ledger.whole, ledger.rows
         started = rows.cumsum(0) >= FEW
         usable = started & ~is_lost[:, whole]
@@ -75,7 +76,9 @@ class Watch:
         both = reviews & deliveries(ledger, MISSED)
         self.is_up_to_date = {"recall": both, "precision": reviews, "alert_rate": rows > 0}
         looks = both & enough(CAUGHT, MISSED)
-        self.misses = contrast(missed, caught, (unit(MISSED), unit(CAUGHT)), looks)
+        self.is_newly_reviewed = newly_reviewed(ledger, start)
+        units, as_usual = (unit(MISSED), unit(CAUGHT)), timed & ~self.is_newly_reviewed
+        self.misses = contrast(missed, caught, units, looks, usable=as_usual)
 
         # Where reviews record false alerts too, silence is not needed and a backlog is no matter.
         checked = ledger.labels(CLEARED).cumsum(0)
@@ -94,8 +97,7 @@ class Watch:
         counts = (banded(x, edges[edges <= 7]) for x in (alerts, others))
         self.alert_rate = recent(*counts, units, rows.cumsum(0) >= ENOUGH)
 
-        quick = ledger.entries[CAUGHT]
-        quick = subset(quick, quick["arrival"] - quick["day"] <= _QUICK)
+        quick = ledger.quick(CAUGHT)
         self._caught = grid(rows.shape, quick["arrival"], quick["series"], quick["w"]).clip(0)
         # Reviews that fall behind are no fall in catches.
         done, made = ledger.labels(CAUGHT, CLEARED), ledger.daily(*ALERTS, measure="n")
@@ -142,6 +144,7 @@ class Watch:
             trailing(misses.against[:, :bands, whole] * taken, MEMORY), trailing(caught, MEMORY)
         )
         odds = (p / (1 - p) * (error > 0) * misses.looks[:, one])[:, :bands] * per_catch
+        odds *= banded(self.is_newly_reviewed[:, whole], edges) == 0
         units = (
             misses.units[1][:, one],
             misses.units[0][:, one] * misses.noise.spread[:, 0, one] ** 2,
@@ -157,9 +160,8 @@ class Watch:
         total += np.eye(2 * bands) * (1 / (due + 1e-9) + baseline)[:, None]
         step = np.kron([[-1], [1]], np.triu(np.ones((bands, bands))))  # by window: fewer, and more
         weights = np.linalg.solve(total, step[None])
-        z = divided((weights * change[..., None]).sum(1), np.sqrt((weights * step).sum(1)))[
-            ..., None
-        ]
+        score, information = (weights * change[..., None]).sum(1), (weights * step).sum(1)
+        z = divided(score, np.sqrt(information))[..., None]
         # Most of the budget goes to windows of three to seven days, in which a fall first shows.
         z -= 0.5 * ((edges[1:] < 3) | (edges[1:] > 7))[:, None]
         is_telling = catches.is_inside(days.tested) & (due[:, :1, None] > 0)

@@ -21,5 +21,5 @@ def demo(folder: Path) -> None:
     click.echo(output.metrics_table(timeline.metrics("1w", last="63d").drop_columns(story.MONEY)))
     click.echo("\n" + story.moral(timeline))
     click.echo("\n" + "\n".join(story.signals(timeline)) + "\n")
-    streamcm.write_report(timeline, folder / "report.html")
+    streamcm.write_report(store, folder / "report.html")
     output.say(f"The store is {folder / 'fraud.cm'}. Open {folder / 'report.html'} for the report.")

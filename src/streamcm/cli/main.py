@@ -47,12 +47,14 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with output.if_anyone_reads():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except click.UsageError as error:
             command = (error.ctx or ctx).command_path
             raise _Refusal(f"{printable(error.format_message())} See '{command} --help'.") from None
         except (InputError, OSError, ModuleNotFoundError) as error:
+            # `check` guards its own output, so there the pipe is another, and 0 would say "ok".
+            if isinstance(error, BrokenPipeError) and ctx.invoked_subcommand != "check":
+                return output.discard()
             subcommand = self.commands.get(ctx.invoked_subcommand or "", self)
             raise _Refusal(printable(options.with_flags(_cause(error), subcommand))) from None
         except KeyboardInterrupt, click.Abort:

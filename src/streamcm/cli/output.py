@@ -30,8 +30,13 @@ def if_anyone_reads() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        for stream in (sys.stdout, sys.stderr):  # else Python would fail to flush them at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        discard()
+
+
+def discard() -> None:
+    """Send all further output nowhere. Python would fail to flush a closed pipe at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextlib.contextmanager

@@ -16,6 +16,8 @@ HIDDEN, SILENT, PASSED, MISSED, BLOCKED, UNREVIEWED, CLEARED, CAUGHT = range(8)
 OTHERS, ALERTS = (HIDDEN, SILENT, PASSED, MISSED), (BLOCKED, UNREVIEWED, CLEARED, CAUGHT)
 
 ENOUGH = 30  # rows or labels to learn anything from
+FEW = 10  # labels, under which chance explains too much
+QUICK = 3  # days within which a label is that of a review
 AGES = np.array([0, 1, 2, 3, 4, 5, 7, 10, 14, 19, 25, 32, 42, 56, 80, 120, 210])  # band edges
 
 
@@ -91,6 +93,10 @@ class Ledger:
         """The same, of those that came after the day of their prediction, or were taken back."""
         late = subset(each := self.entries[outcome], each["arrival"] > each["day"])
         return grid((self.days, self.size), late["arrival"], late["series"], np.abs(late["n"]))
+
+    def quick(self, outcome: int) -> Columns:
+        """The entries of the labels that came within a few days."""
+        return subset(each := self.entries[outcome], each["arrival"] - each["day"] <= QUICK)
 
     def after_first(self, values: Array) -> Array:
         """Values by day and series, with 0 up to the first day on which the whole has any."""

@@ -6,21 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcm.outlook import levels, unknowns, variation
-from streamcm.outlook.delays import Delays
+from streamcm.outlook.delays import Delays, newly_reviewed
 from streamcm.outlook.ledger import (
     AGES,
     ALERTS,
     CAUGHT,
     CLEARED,
     ENOUGH,
+    FEW,
     MISSED,
     OTHERS,
     SILENT,
     UNREVIEWED,
     Ledger,
     divided,
+    grid,
 )  # fmt: skip
-from streamcm.outlook.unknowns import BOTH, FEW, Unknown
+from streamcm.outlook.unknowns import BOTH, Unknown
 from streamcm.values.columns import Array
 
 _KINDS = (CAUGHT, MISSED)
@@ -50,6 +52,11 @@ class Outlook:
         self.seen = {k: ledger.daily(k).clip(0) for k in self.delays}
         self.known = {k: d.by_day(d.share, ledger.days) for k, d in self.delays.items()}
         self._units = np.array([ledger.unit(k)[-1] for k in _KINDS])
+        # Misses that new reviews found early say nothing of the rate, and are no longer to come.
+        quick, is_reviewed = ledger.quick(MISSED), newly_reviewed(ledger)
+        early = grid(is_reviewed.shape, quick["day"], quick["series"], quick["w"]) * is_reviewed
+        self._early = {CAUGHT: 0 * early, MISSED: early}
+        self._is_telling = np.array([np.ones_like(is_reviewed), ~is_reviewed])
 
     @functools.cached_property
     def dispersion(self) -> Array:
@@ -66,9 +73,7 @@ class Outlook:
         positives = np.cumsum(ledger.daily(*_KINDS, measure="n"), 0)[:, whole]
         needed = (self._horizon - 1) // 2 if is_horizon_stated else 30
         is_short = (positives >= ENOUGH).sum(0) < max(needed, 1)
-        is_short |= (self.delays[MISSED].timed < FEW)[whole] & ledger.late_labels(MISSED).any(0)[
-            whole
-        ]
+        is_short |= ((self.delays[MISSED].timed < FEW) & ledger.late_labels(MISSED).any(0))[whole]
         short = f"too little history: it takes {ENOUGH} positive labels that are {needed} days old"
         return [
             Unknown(BOTH, unknowns.UNTIMED, untimed, False),
@@ -79,7 +84,7 @@ class Outlook:
         """For CAUGHT and MISSED, in weighted rows or, for "amount", in money."""
         to_come = {}
         for k, rate, error, unit in zip(_KINDS, *self._rates, self._units, strict=True):
-            mean, delays = rate * (1 - self.known[k]), self.delays[k]
+            mean, delays = (rate - self._early[k]).clip(0) * (1 - self.known[k]), self.delays[k]
             timing = rate * self.known[k] * delays.by_day(delays.error, self.ledger.days)
             size, variance, count = self._size(k, measure)
             to_come[k] = ToCome(
@@ -156,11 +161,11 @@ class Outlook:
         """
         ledger, whole = self.ledger, self.ledger.whole
         scale = (self._units * self.dispersion)[:, None]
-        seen = np.array([self.seen[k] for k in _KINDS]) / scale
+        seen = np.array([self.seen[k] for k in _KINDS]) / scale * self._is_telling
         known = np.array([self.known[k] for k in _KINDS])
         errors = [d.by_day(d.error, ledger.days) for d in (self.delays[k] for k in _KINDS)]
         timing = np.hypot(errors, _PACE * np.log(known.clip(0.01)))
-        traffic = variation.traffic(ledger.rows)
+        known, traffic = known * self._is_telling, variation.traffic(ledger.rows)
         age = np.where(self._launch > 0, ledger.days - self._launch, 0)
 
         top = slice(ledger.wholes)

@@ -10,6 +10,7 @@ from streamcm.outlook.ledger import (
     CAUGHT,
     CLEARED,
     ENOUGH,
+    FEW,
     MISSED,
     OTHERS,
     PASSED,
@@ -21,7 +22,6 @@ from streamcm.outlook.ledger import (
 from streamcm.values.columns import Array
 
 BOTH = ("recall", "precision")
-FEW = 10  # late labels, under which nothing is known of their delays
 BLOCKING = "blocked payments have no weighted sample"
 UNTIMED = "labels have no times to learn their delays from"
 

@@ -68,9 +68,7 @@ def _same_weekday(values: Array, weeks: int) -> Array:
 def correlation(persistence: float) -> Array:
     """That of an AR(1) process, between its means over the bands of age."""
     ages = np.arange(AGES[-1])
-    mean = (np.repeat(np.arange(len(WIDTHS)), WIDTHS) == np.arange(len(WIDTHS))[:, None]) / WIDTHS[
-        :, None
-    ]
+    mean = np.repeat(np.diag(1 / WIDTHS), WIDTHS, 1)  # by band and age
     return np.asarray(mean @ persistence ** np.abs(ages - ages[:, None]) @ mean.T)
 
 

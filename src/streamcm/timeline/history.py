@@ -177,6 +177,8 @@ def outcomes(cells: Cells, label: int) -> Array:
 def summed(cells: Cells, segments: Sequence[str]) -> Cells:
     """Over all other segments. Those with no lag are most, and dense enough to need no sorting."""
     keys, is_late = ["window", "model", *segments, "truth", "pred", "lag"], cells["lag"] > 0
+    if "lag" not in cells:
+        return cells.summed(keys)
     prompt = cells.replace({"lag": is_late.view(np.int8)}).summed(keys)
     parts = prompt.where(prompt["lag"] == 0), cells.where(is_late).summed(keys)
     return Cells.concat([part for part in parts if len(part)] or [cells])

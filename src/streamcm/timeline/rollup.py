@@ -50,7 +50,7 @@ def metrics(
 
     windows, of_cell = kernel.distinct({"window": cells["window"]})
     spans = periods.periods(
-        windows["window"] * settings.step, settings.step, every, periods.zone(tz), rolling
+        windows["window"] * settings.step, settings.step, every, times.zone(tz), rolling
     )
     ranks = {key: codebooks[key].ranks() for key in keys}
     placed = {"period": spans.of_window.take(of_cell)} | {k: ranks[k].take(cells[k]) for k in keys}
@@ -115,7 +115,7 @@ def _table(columns: dict[str, Any]) -> pa.Table:
 
 
 def _zone_name(tz: Any) -> str:
-    return getattr(periods.zone(tz), "key", "UTC")
+    return getattr(times.zone(tz), "key", "UTC")
 
 
 def sums_by_row(cells: Cells, size: int, settings: Settings) -> Columns:
@@ -251,5 +251,5 @@ def _rolled(rows: Columns, sums: Columns, spans: periods.Periods) -> tuple[Colum
         whole = np.rint(values / unit)
         return np.asarray(between(whole.astype(np.int64)) * unit + between(values - whole * unit))
 
-    found = {"period": period[back]} | {key: codes[group[last]] for key, codes in groups.items()}
-    return found, {name: trailing(values) for name, values in sums.items()}
+    rolled = {"period": period[back]} | {key: codes[group[last]] for key, codes in groups.items()}
+    return rolled, {name: trailing(values) for name, values in sums.items()}

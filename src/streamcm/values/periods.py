@@ -11,7 +11,6 @@ from streamcm.errors import InputError, argument
 from streamcm.values import times
 from streamcm.values.columns import Array
 from streamcm.values.times import DAY
-from streamcm.values.times import zone as zone
 
 _MONDAY = 4  # days from the epoch to the first one
 
