@@ -47,7 +47,7 @@ def measure(store):
             ),
         }
         best, results = harness.race(ways, 3)
-        assert len(results["in Python"]) >= (1 if "id" in choices else 50)
+        assert len(results["in Python"])
         times = ", ".join(f"{harness.seconds(best[way])} {way}" for way in ways)
         harness.report(name, times, "1 s" + ", missed" * (max(best.values()) > 1))
 

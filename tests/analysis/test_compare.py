@@ -187,6 +187,7 @@ def test_a_split_that_is_not_random_gets_no_verdict():
     assert result.recall_difference == pytest.approx(0, abs=0.011)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("clears_false_alerts", [True, False])
 def test_a_shadow_without_ids_is_never_called_worse(clears_false_alerts):
     trial = trials.shadow(2005, frauds=400)
@@ -200,6 +201,7 @@ def test_a_shadow_without_ids_is_never_called_worse(clears_false_alerts):
     assert compared(timeline, NOW + 121).recall_difference == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.integration
 def test_reviews_may_go_over_to_the_challenger(store):
     trial = trials.shadow(2006, days=30, frauds=400)
     world, is_alert = trial.world, trial.scores["new"] >= 0.5
@@ -240,6 +242,7 @@ def test_what_the_labels_cannot_tell_is_unknown(store, scenario, reason):
     assert result.verdict == "undecided"
     assert [getattr(result, f"{name}_difference") for name in FIGURES] == [None] * 3
     assert reason in result.note
+    assert (result.alerts_to_review is None) == (scenario != "alerts_only")
 
 
 def test_without_history_a_review_of_its_own_alerts_still_decides(store):
@@ -270,6 +273,16 @@ def test_json_has_every_attribute(ahead):
     expected = dataclasses.asdict(result)
     expected |= {"start": f"{worlds.at(HISTORY)!s:.19}Z", "end": f"{worlds.at(NOW)!s:.19}Z"}
     assert json.loads(result.to_json()) == expected
+
+
+def test_a_model_may_have_no_name_and_no_catch_yet():
+    timeline = streamcm.merge(
+        [timeline_of([[50, 5], [0, 0]], model=name) for name in (None, "new")]
+    )
+    result = streamcm.compare(timeline, "", "new")
+    assert (result.champion, result.days_to_settle) == (None, None)
+    assert "which of (unnamed) and new" in result.message
+    assert "no telling how long" in result.advice
 
 
 def test_a_name_stays_text():

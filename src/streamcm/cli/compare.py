@@ -37,8 +37,8 @@ def _rows_command(store: str, result: Comparison, choices: dict[str, Any]) -> st
     """What lists the alerts to review."""
     flags = [
         ("outcome", "unreviewed"),
-        ("model", result.challenger),
-        ("passed-by", result.champion),
+        ("model", result.challenger or ""),
+        ("passed-by", result.champion or ""),
         ("threshold", result.threshold),
         ("start", f"{result.start:%Y-%m-%dT%H:%M:%SZ}"),
         ("end", f"{result.end:%Y-%m-%dT%H:%M:%SZ}"),

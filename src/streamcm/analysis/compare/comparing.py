@@ -7,7 +7,7 @@ from typing import Any
 
 from streamcm.analysis.compare import settling
 from streamcm.analysis.compare.estimates import Difference, Estimates, estimates
-from streamcm.analysis.compare.evidence import Evidence
+from streamcm.analysis.compare.evidence import UNLABELLED, Evidence
 from streamcm.analysis.compare.paired import paired
 from streamcm.analysis.compare.period import Period
 from streamcm.analysis.compare.result import Comparison, Finding, Outcome, worded
@@ -94,8 +94,8 @@ def _with_delays(
     comparison = dataclasses.replace(comparison, verdict=outcome, **_fields(figures))
     if comparison.recall_difference is None:
         comparison = dataclasses.replace(comparison, note="too few frauds are known yet")
-    if finding is Finding.TOO_FEW:
-        goal = settling.Goal.of(evidence, figures.recall, figures.known)
+    goal = settling.Goal.of(evidence, figures.recall, figures.known)
+    if finding is Finding.TOO_FEW and goal is not None:
         ways = settling.ways(evidence, goal, figures.known, period.is_ongoing)
         comparison = dataclasses.replace(comparison, **ways)
     return comparison, finding
@@ -130,7 +130,10 @@ def _without_delays(
         one, other = (_verdict(estimates(evidence.at_best_for(model)))[0] for model in (0, 1))
         if one == other != "undecided":
             return dataclasses.replace(comparison, verdict=one), Finding.IN_ANY_CASE
-    to_review = comparison.unreviewed_alerts or None
+    # Reviews of the challenger's own alerts help only if the champion's are reviewed too.
+    truth = evidence.truth[evidence.is_disputed & evidence.is_alert[0]]
+    would_help = 2 * (truth == UNLABELLED).sum() <= len(truth)
+    to_review = (comparison.unreviewed_alerts or None) if would_help else None
     return dataclasses.replace(comparison, alerts_to_review=to_review), Finding.UNKNOWN
 
 

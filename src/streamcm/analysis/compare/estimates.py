@@ -168,7 +168,7 @@ class _Thinned:
         evidence, arrival = self._evidence, self._evidence.arrivals[0]
         traffic, known = evidence.traffic[0], arrival.known[0]
         caught = self._frauds @ (evidence.n * evidence.is_alert.all(0))
-        usual = traffic * (caught + 1) * arrival.odds / traffic.sum()
+        usual = divided(traffic, traffic.sum()) * (caught + 1) * arrival.odds
         return float(weights @ (usual * (1 - known)) / (usual @ known + _USUAL))
 
     def _precision(self) -> Difference | None:

@@ -10,6 +10,9 @@ from streamcm import text
 
 type Outcome = Literal["better", "worse", "undecided"]
 
+_UNNAMED = "(unnamed)"
+_ENDS = ("", "_low", "_high")
+
 
 class Finding(enum.Enum):
     """What a verdict rests on."""
@@ -63,6 +66,11 @@ class Comparison:
     days_with_reviews: int | None = None
     note: str | None = None
 
+    @property
+    def names(self) -> tuple[str, str]:
+        """The champion's and the challenger's, as they are shown."""
+        return self.champion or _UNNAMED, self.challenger or _UNNAMED
+
     def to_json(self) -> str:
         """One object with these attributes. Times are ISO 8601."""
         return json.dumps(vars(self), indent=2, default=lambda time: f"{time:%Y-%m-%dT%H:%M:%SZ}")
@@ -88,12 +96,12 @@ class Comparison:
         ]
         if self.threshold is not None:
             lines.append(
-                f"For the same alerts, {self.challenger} has the threshold {self.threshold}."
+                f"For the same alerts, {self.names[1]} has the threshold {self.threshold}."
             )
         return [*lines, self.advice] if self.advice else lines
 
     def _rows(self) -> list[list[str]]:
-        rows = [["", str(self.champion), str(self.challenger), "difference (95%)"]]
+        rows = [["", *self.names, "difference (95%)"]]
         for name, form in (("recall", ".3f"), ("precision", ".3f"), ("money_caught", ",.0f")):
             value, low, high = (getattr(self, f"{name}_difference{end}") for end in _ENDS)
             if value is not None:
@@ -107,17 +115,16 @@ class Comparison:
         return rows if len(rows) > 2 else [row[:-1] for row in rows]
 
 
-_ENDS = ("", "_low", "_high")
-
-
 def worded(comparison: Comparison, finding: Finding) -> Comparison:
     """With its message and its advice."""
     is_ahead = comparison.verdict == "better" or (
         comparison.verdict == "undecided" and (comparison.recall_difference or 0) > 0
     )
-    models = comparison.challenger, comparison.champion
-    winner, loser = models if is_ahead else models[::-1]
-    message = finding.value.format(winner=winner, loser=loser, **vars(comparison))
+    champion, challenger = comparison.names
+    winner, loser = (challenger, champion) if is_ahead else (champion, challenger)
+    message = finding.value.format(
+        champion=champion, challenger=challenger, winner=winner, loser=loser, note=comparison.note
+    )
     return dataclasses.replace(comparison, message=message, advice=_advice(comparison, finding))
 
 
@@ -130,7 +137,9 @@ def _advice(comparison: Comparison, finding: Finding) -> str | None:
         case Finding.ALIKE:
             return "More labels will change little: choose on other grounds."
         case Finding.UNKNOWN if comparison.alerts_to_review:
-            return f"To settle it, review {_alerts(comparison)}."
+            return f"A review of {_alerts(comparison)} may settle it."
+        case Finding.TOO_FEW if comparison.difference_to_settle is None:
+            return "Until some catches are confirmed, there is no telling how long it will take."
         case Finding.TOO_FEW:
             return _ways(comparison)
     return None
@@ -157,4 +166,4 @@ def _alerts(comparison: Comparison) -> str:
     some, waiting = comparison.alerts_to_review, comparison.unreviewed_alerts
     part = "" if some == waiting else f"{some:,} of "
     alerts = "alert" if waiting == 1 else f"{waiting:,} alerts"
-    return f"{part}the {alerts} that only {comparison.challenger} raised and nobody has labelled"
+    return f"{part}the {alerts} that only {comparison.names[1]} raised and nobody has labelled"

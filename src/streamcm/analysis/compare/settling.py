@@ -28,8 +28,11 @@ class Goal:
     information: float
 
     @staticmethod
-    def of(evidence: Evidence, recall: Difference | None, known: Array) -> Goal:
+    def of(evidence: Evidence, recall: Difference | None, known: Array) -> Goal | None:
+        """None if there is nothing to plan from."""
         if recall is None or recall.variance > _VAGUE**2:
+            if not (evidence.w[0] @ _is_caught(evidence)):
+                return None
             return Goal(_TYPICAL, _unit_variance(evidence) * ((_SURE + _LIKELY) / _TYPICAL) ** 2)
         low, high = recall.ends()
         error = (recall.value - low if recall.value > 0 else high - recall.value) / _SURE
@@ -47,11 +50,13 @@ def _information(traffic: Array, known: Array) -> float:
     return float(divided((traffic @ known) ** 2, traffic @ (known + known**2)))
 
 
+def _is_caught(evidence: Evidence) -> Array:
+    return np.asarray(evidence.is_live_alert & (evidence.truth == FRAUD))
+
+
 def _unit_variance(evidence: Evidence) -> float:
     """The variance at an `_information` of 1, from the catches that reviews have shown."""
-    arrival, is_caught = evidence.arrivals[0], evidence.is_live_alert & (evidence.truth == FRAUD)
-    if not is_caught.any():
-        return math.inf
+    arrival, is_caught = evidence.arrivals[0], _is_caught(evidence)
     (caught, squares), recall = evidence.w @ is_caught, 1 / (1 + arrival.odds)
     if evidence.is_paired:  # McNemar's, from the share of the frauds that only one model catches
         spread = recall * evidence.w[0] @ (is_caught & evidence.is_disputed) / caught + _TYPICAL / 2
