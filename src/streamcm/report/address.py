@@ -1,7 +1,6 @@
 """The live page's address, which holds all that the reader has chosen."""
 
 import contextlib
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -22,7 +21,8 @@ OUTCOMES = frozendict(
 _WHERE = "where."
 _PERIOD = ("start", "end", "last")
 _OPTIONS = (*_PERIOD, "as_of", "model", "every", "tz")  # of `render`
-_KNOWN = (*_OPTIONS, "since", "explain", "label", "outcome", "threshold")
+_THRESHOLDS = ("threshold", "threshold-2", "threshold-3")  # of the models that are shown in full
+_KNOWN = (*_OPTIONS, *_THRESHOLDS, "since", "explain", "label", "outcome")
 
 
 class Address:
@@ -76,15 +76,16 @@ class Address:
         return contents
 
     def _visit(self, ids: bool) -> Visit:
-        threshold = math.nan
-        with contextlib.suppress(ValueError):  # the page says so itself
-            threshold = float(self["threshold"])
+        thresholds = []
+        for name in _THRESHOLDS:
+            with contextlib.suppress(ValueError):  # the page says so itself
+                thresholds.append(float(self[name]))
         return Visit(
             clock=times.now(),
             since=self["since"] or None,
             metric=self._one_of("explain", self.metrics),
             label=self["label"] or None,
-            threshold=threshold if math.isfinite(threshold) else None,
+            thresholds=thresholds,
             outcome=self._one_of("outcome", self.outcomes),
             ids=ids,
         )

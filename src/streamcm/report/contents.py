@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streamcm.alarms import Verdict, check
@@ -29,7 +29,7 @@ class Visit(NamedTuple):
     since: Any = None  # the start of the headline's period
     metric: str | None = None  # to explain
     label: str | None = None  # the class to explain
-    threshold: float | None = None  # one that was typed
+    thresholds: Sequence[float] = ()  # those that were typed
     outcome: str | None = None  # of the payments to list
     ids: bool = False
 
@@ -139,7 +139,7 @@ class Contents:
 
     def _what_if(self, model: Name) -> WhatIf | None:
         (mine,) = (each for each in self.standings if each.model == model)
-        return what_if(self.scope, mine, self.visit.threshold) if self.scope.is_binary else None
+        return what_if(self.scope, mine, self.visit.thresholds) if self.scope.is_binary else None
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:

@@ -34,11 +34,12 @@ class WhatIf(NamedTuple):
         order = ("recall", "precision", "money_caught", "money_missed", "money_wrongly_blocked")
         return [name for name in order if name in self.stops[0].figures]
 
-    def printed(self) -> list[int]:
-        """The stops of the table that stands in for the slider."""
+    def printed(self, texts: Sequence[list[str]]) -> dict[int, list[str]]:
+        """By stop, those of the `texts` in the table that stands in for the slider."""
         edges = [stop.keys["threshold"] for stop in self.stops]
         spaced = np.searchsorted(edges, np.linspace(edges[0], edges[-1], 11)[1:-1].round(12))
-        return sorted({self.current, *np.minimum(spaced, len(edges) - 1).tolist()})
+        chosen = {self.current, *np.minimum(spaced, len(edges) - 1).tolist()}
+        return {at: texts[at] for at in sorted(chosen)}
 
     def texts(self) -> list[list[str]]:
         """For each stop: its threshold, why a figure is unknown, and each value with its change."""
@@ -59,8 +60,8 @@ class WhatIf(NamedTuple):
         return texts
 
 
-def what_if(scope: Scope, standing: Standing, typed: float | None) -> WhatIf | None:
-    """None for a model with no scores. `typed` is a threshold that has to be among the stops."""
+def what_if(scope: Scope, standing: Standing, typed: Sequence[float]) -> WhatIf | None:
+    """None for a model with no scores. The `typed` thresholds have to be among the stops."""
     model, period, actual = standing.model, standing.period, standing.now
     matures = scope.settings.matures
     if (
@@ -109,9 +110,9 @@ def _closest(edges: Array, alerts: Array, raised: float) -> int:
     )
 
 
-def _stops(edges: Array, used: int, typed: float | None) -> Array:
+def _stops(edges: Array, used: int, typed: Sequence[float]) -> Array:
     wanted = np.linspace(edges[0], edges[-1], _STOPS + 1).round(12)
-    spaced = np.searchsorted(edges, wanted if typed is None else np.append(wanted, typed))
+    spaced = np.searchsorted(edges, np.append(wanted, typed))
     near = np.add.outer([_NEAR, used, len(edges) - 1 - _NEAR], np.arange(-_NEAR, _NEAR + 1))
     chosen = np.arange(len(edges)) if len(edges) <= 2 * _STOPS else np.append(spaced, near)
     return np.unique(chosen.clip(0, len(edges) - 1))

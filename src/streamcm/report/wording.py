@@ -77,11 +77,14 @@ def amount(column: str, value: float | None) -> str:
 
 
 def interval(column: str, figure: Figure) -> str:
+    """Nothing where it has no width, as for an expected figure whose labels are all in."""
     if figure.low is None or figure.high is None:
         return ""
     if column.startswith("money"):
-        return f"{money(figure.low)}–{money(figure.high)}"
-    return f"{figure.low * 100:.1f}–{figure.high:.1%}"
+        low, high = money(figure.low), money(figure.high)
+    else:
+        low, high = f"{figure.low * 100:.1f}", f"{figure.high:.1%}"
+    return "" if low == high.removesuffix("%") else f"{low}–{high}"
 
 
 def difference(column: str, value: float | None, base: float | None) -> str:
