@@ -114,9 +114,9 @@ class Payments:
     country: np.ndarray
     labelled: np.ndarray
 
-    def timeline(self, days=90):
+    def timeline(self, days=90, every="1d"):
         """What is known after this many days."""
-        timeline = Timeline("1d", ["country"], threshold=0.5, presume=0, matures="21d")
+        timeline = Timeline(every, ["country"], threshold=0.5, presume=0, matures="21d")
         made = self.second < days * DAY
         known = (self.is_fraud | (self.score >= 0.5)) & (self.labelled < days * DAY)
         labelled = START + self.labelled.astype("m8[s]")

@@ -6,6 +6,7 @@ from report.counted import add, month
 from sklearn import metrics
 
 from streamcm import Timeline
+from streamcm.report.contents import Contents, Visit
 
 
 def ranked(shown, order):
@@ -26,6 +27,19 @@ def test_a_new_segment_cannot_hide_behind_its_missing_chargebacks(page, payments
     missed = payments.is_fraud & (payments.score < 0.5) & (payments.country == "NEW")
     truth = payments.amount[missed & payments.between(80, 90)].sum()
     assert truth / 2 < low < truth < high < 3 * truth
+
+
+@pytest.mark.parametrize(
+    "choices", [{"last": "53h"}, {"start": "2026-02-20T05:00", "end": "2026-03-20T17:00"}]
+)
+def test_the_segments_have_the_figures_of_metrics(payments, choices):
+    timeline = payments.timeline(85.3, every="1h")
+    segments = Contents(timeline, Visit(), **choices).segments("country")
+    expected = timeline.metrics("all", ["country"], **choices).drop_columns("country").to_pylist()
+    for segment, row in zip(segments, expected, strict=True):
+        assert segment.row == {
+            k: pytest.approx(v) if type(v) is float else v for k, v in row.items()
+        }
 
 
 def test_the_merchant_with_most_of_the_missed_money_leads_and_all_are_there(page):

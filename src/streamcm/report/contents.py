@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from streamcm import threads
 from streamcm.alarms import Verdict, check
 from streamcm.errors import InputError
 from streamcm.report import breakdowns, charts, explanation, standing
@@ -52,6 +53,13 @@ class Contents:
         self.series, self.segments, self.what_if = map(
             functools.cache, (self._series, self._segments, self._what_if)
         )
+
+    def prepare(self) -> None:
+        """Work out the dearest parts of the page side by side."""
+        models = [each.model for each in self.standings]
+        self.scope.since(self.recent).cells()
+        tasks = map(self.segments, self.scope.settings.by), map(self.what_if, models)
+        list(threads.in_order(list, tasks))
 
     @functools.cached_property
     def verdict(self) -> Verdict:

@@ -77,6 +77,8 @@ def render(
 
 def page(contents: Contents, address: Address | None = None) -> str:
     """With an `address` it is the live page."""
+    if not contents.scope.is_empty:
+        contents.prepare()
     return fill(
         "report.html", report=contents, scope=contents.scope, title=contents.title, live=address
     )

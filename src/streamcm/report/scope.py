@@ -99,14 +99,15 @@ class Scope:
         }
 
     def _narrowed(
-        self, timeline: Timeline, by: str | None = None, start: int | None = None
+        self, timeline: Timeline, by: str | None = None, period: Period | None = None
     ) -> Timeline:
         """What was known, summed over the segments that are not asked about.
 
-        It gives the figures that the whole Timeline would, from a small part of the cells.
+        It gives the figures that the whole Timeline would, from a small part of the cells. With a
+        `period`, it does so only for that period's totals.
         """
         selection = timeline.select(Query(as_of=self.query.as_of, where=self.query.where))
-        cells, keys = selection.known(start and start // self.settings.step), []
+        cells, keys = selection.known() if period is None else self._by_day(selection, period), []
         for name, key in zip(self.settings.by, self.settings.segments, strict=True):
             if name == by:
                 keys.append(key)
@@ -122,6 +123,18 @@ class Scope:
         narrowed.piles()[0].add(cells)
         return narrowed
 
+    def _by_day(self, selection: Selection, period: Period) -> Cells:
+        """Each window moves back to the last boundary that `metrics` tells apart: of a UTC day,
+        of a day that is counted back from now, or of the period. Labels keep their arrival."""
+        step, per_day = self.settings.step, times.DAY // self.settings.step
+        cells = selection.known(self._history_start(period) // step)
+        window, end = cells["window"].astype(np.int64), min(period.end, self.charted.end) // step
+        moved = window - np.minimum(window % per_day, (window - self.now // step) % per_day)
+        for boundary in (period.start // step, end - 1, end):
+            moved[(moved < boundary) & (boundary <= window)] = boundary
+        lag = np.where(cells["lag"] > 0, cells["lag"] + window - moved, 0)
+        return cells.replace({"window": moved, "lag": lag})
+
     def choices(self, models: Sequence[Name], period: Period) -> dict[str, Any]:
         """As keywords of `metrics`. A list, since a bare None would mean every model."""
         asked = {"as_of": self.query.as_of, "where": self.query.where, "model": list(models)}
@@ -134,7 +147,7 @@ class Scope:
             return []
         timeline = self._wholes
         if by is not None:
-            timeline = self._narrowed(self.since(period), by, self._history_start(period))
+            timeline = self._narrowed(self.since(period), by, period)
         table = timeline.metrics(every, by or (), self.zone, **self.choices(models, period))
         if by is None:
             return [self.reading(row, {}) for row in table.to_pylist()]
