@@ -1,6 +1,7 @@
 """The Monitor in a request path, and the store that a long life leaves behind."""
 
 import datetime as dt
+import functools
 import shutil
 import tempfile
 import time
@@ -144,23 +145,30 @@ def history(path, days, is_late):
     return store.url
 
 
+def scrape(url, by):
+    *_, up = StoreCollector(url, by=by).collect()
+    assert up.samples[0].value, "a scrape that gives up says nothing of its cost"
+
+
 def scrapes(folder):
+    def growth(best):
+        ratio = best[old] / best[young]
+        return ratio, f"{seconds(best[old])}, {ratio:.1f} times a tenth of the history"
+
     for is_late, labels in ((False, "labels at once"), (True, "late labels")):
         young, old = (history(f"{folder}/{days}-{is_late}", days, is_late) for days in (110, 1100))
         with Monitor(young) as first, Monitor(old) as second:
-            best, _ = race({young: first.live, old: second.live}, 5)
-        ratio = f"{best[old] / best[young]:.1f} times a tenth of them"
-        report(f"`live` on 3 years, {labels}", f"{seconds(best[old])}, {ratio}", "within 1.5")
+            ratio, result = growth(race({young: first.live, old: second.live}, 5)[0])
+        report(f"`live` on 3 years, {labels}", result, "within 1.5" + ", missed" * (ratio > 1.5))
         for by in ([], ["shop"]):
-            best, _ = race({url: StoreCollector(url, by=by).collect for url in (young, old)}, 3)
-            code = (
-                f"import streamcm; streamcm.prometheus.StoreCollector({old!r}, by={by}).collect()"
-            )
-            ratio = f"{best[old] / best[young]:.1f} times a tenth of them"
+            best, _ = race({url: functools.partial(scrape, url, by) for url in (young, old)}, 3)
+            ratio, result = growth(best)
+            peak = peak_megabytes(f"from {__name__} import scrape; scrape({old!r}, {by})")
+            is_missed = ratio > 1.5 or best[old] > 0.5 or peak > 250
             report(
                 f"a scrape of 3 years, {labels}{', by 200 shops' * len(by)}",
-                f"{seconds(best[old])}, {peak_megabytes(code)} MB, {ratio}",
-                "0.5 s, 250 MB, within 1.5",
+                f"{result}, {peak} MB",
+                "0.5 s, within 1.5, 250 MB" + ", missed" * is_missed,
             )
 
 

@@ -211,7 +211,7 @@ def test_a_long_outage_moves_logs_to_disk_and_only_then_drops_them(store, disk, 
     monkeypatch.setattr(appending, "LOG_ROWS", 100)
     monkeypatch.setattr(backlog, "IN_MEMORY", 100)
     monkeypatch.setattr(backlog, "MOST_IN_MEMORY", 300)
-    monkeypatch.setattr(writer, "ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(writer, "ROOM", 100)
     monitor = Monitor(store, threshold=0.5)
     disk.fault = full
     for start in range(0, 2000, 100):
@@ -256,7 +256,7 @@ def test_a_store_that_hangs_shows_in_health_and_close_gives_up(store, hang, monk
 
 
 def test_an_interrupt_at_any_moment_drops_no_accepted_row(store, monkeypatch):
-    monkeypatch.setattr(writer, "ROWS_AT_ONCE", 500)
+    monkeypatch.setattr(writer, "ROOM", 500)
     before, accepted = signal.signal(signal.SIGALRM, signal.default_int_handler), 0
     for trial, seconds in enumerate(np.random.default_rng(0).uniform(0.001, 0.02, 20)):
         with pytest.raises(KeyboardInterrupt), Monitor(store, threshold=0.5) as monitor:

@@ -16,13 +16,13 @@ from streamcm.monitor.backlog import Backlog
 from streamcm.store import compaction
 from streamcm.store.appending import Appender
 from streamcm.store.store import Store
-from streamcm.timeline.buffer import ROWS_AT_ONCE
 from streamcm.timeline.encoder import Encoder
 from streamcm.timeline.timeline import Timeline
 
 logger = logging.getLogger("streamcm")
 
 PATIENCE = 20.0  # seconds with no file written, after which nobody waits for a flush
+ROOM = 1 << 15  # rows that may wait to be counted; a service seldom has so many between flushes
 
 type Listener = Callable[[Timeline], object]
 
@@ -55,7 +55,7 @@ class Writer:
         connect: Callable[[], Encoder] | None,
     ) -> None:
         self.backlog = backlog
-        self.room = ROWS_AT_ONCE  # rows that may wait; with none, each is flushed as it comes
+        self.room = ROOM  # with none, each row is flushed as it comes
         self._store, self._appender = store, Appender(store.backend)
         self._flush_every, self._listeners, self._connect = flush_every, listeners, connect
         self._requests = queue.SimpleQueue[queue.SimpleQueue[bool]]()
@@ -76,7 +76,7 @@ class Writer:
 
     def hurry(self, is_ending: bool) -> None:
         """While the process is ending, a call that takes rows returns only when they are stored."""
-        self.room = 0 if is_ending or self._is_stopped else ROWS_AT_ONCE
+        self.room = 0 if is_ending or self._is_stopped else ROOM
 
     def make_room(self) -> None:
         if self.room:
