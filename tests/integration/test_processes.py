@@ -16,9 +16,10 @@ from support import counts
 pytestmark = pytest.mark.integration
 
 START = """
-import ctypes, multiprocessing, os, signal, sys, threading, time
+import contextlib, ctypes, multiprocessing, os, queue, signal, sys, threading, time, warnings
 import streamcm.monitor.monitor
 
+warnings.filterwarnings("ignore", ".* is multi-threaded")  # importing pyarrow starts a thread
 streamcm.monitor.monitor.START_SECONDS = 60  # a busy machine is no store that is down
 
 def new_monitor():
@@ -76,7 +77,7 @@ def test_workers_that_are_forked_without_pythons_hooks(job, store, rows_before):
         monitor = new_monitor()
         for _ in range(int(sys.argv[1])):
             monitor.update(0, 0)
-        time.sleep(0.1)  # libc cannot fork while another thread waits for the GIL
+        time.sleep(0.5)  # libc cannot fork while another thread waits for the GIL
         for worker in range(3):
             if not ctypes.PyDLL(None).fork():
                 for i in range(300):
@@ -84,6 +85,10 @@ def test_workers_that_are_forked_without_pythons_hooks(job, store, rows_before):
                     monitor.log_prediction(f"{worker}-{i}", y_score=0.1)
                     if i % 100 == 50:
                         assert monitor.flush()
+                # Python hashes waits into one table, where a thread of the parent must leave nothing.
+                for waited in [queue.SimpleQueue() for _ in range(2000)]:
+                    with contextlib.suppress(queue.Empty):
+                        waited.get(timeout=1e-4)
                 signal.raise_signal(signal.SIGTERM) if worker else sys.exit()
         print(sorted(os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(3)))
     """

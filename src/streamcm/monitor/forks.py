@@ -1,7 +1,10 @@
-"""Tells a forked child from its parent, also where the fork skipped Python's hooks, as uWSGI's does."""
+"""What it takes to live through a fork that skips Python's hooks, as uWSGI's does."""
 
+import contextlib
 import mmap
+import socket
 import sys
+import weakref
 
 _WIPE_ON_FORK = 18  # Linux's MADV_WIPEONFORK
 
@@ -28,3 +31,26 @@ class ForkFlag:
 
     def clear(self) -> None:
         self.cell[0] = 0
+
+
+class Bell:
+    """Wakes a thread that waits in the kernel.
+
+    One that waits on a lock or a queue is listed in a table of Python's, by an entry on its stack.
+    After such a fork the child's first thread reuses that stack, and a later wait crashes.
+    """
+
+    def __init__(self) -> None:
+        self._ringer, self._listener = socket.socketpair()
+        self._ringer.setblocking(False)
+        for end in (self._ringer, self._listener):
+            weakref.finalize(self, end.close).atexit = False  # the last flush comes later
+
+    def ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # it is ringing already
+            self._ringer.send(b".")
+
+    def wait(self, seconds: float) -> None:
+        self._listener.settimeout(seconds)
+        with contextlib.suppress(TimeoutError):
+            self._listener.recv(4096)

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import threading
 import time as clock
 from collections.abc import Callable
 from typing import Any, Self
@@ -30,6 +29,7 @@ from streamcm.values.ids import as_id
 logger = logging.getLogger("streamcm")
 
 START_SECONDS = 1.5  # for the store to answer, before a Monitor starts without it
+_LONGEST_PAUSE = 2_000_000  # seconds that a socket can wait
 _BATCHES = 64  # that may wait to be counted
 
 
@@ -72,7 +72,7 @@ class Monitor:
         keep_ids: Any = None,
     ) -> None:
         self.store = store if isinstance(store, Store) else Store(store)
-        self._flush_every = min(_seconds(flush_every, "flush_every"), threading.TIMEOUT_MAX)
+        self._flush_every = min(_seconds(flush_every, "flush_every"), _LONGEST_PAUSE)
         self._listeners = [on_flush] if on_flush else []
         given = {
             "every": every, "by": by, "labels": labels, "pos_label": pos_label, "edges": edges,

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from streamcm import deadlines
 from streamcm.monitor import ending
 from streamcm.monitor.backlog import Backlog
+from streamcm.monitor.forks import Bell
 from streamcm.store import compaction
 from streamcm.store.appending import Appender
 from streamcm.store.store import Store
@@ -59,6 +60,7 @@ class Writer:
         self._store, self._appender = store, Appender(store.backend)
         self._flush_every, self._listeners, self._connect = flush_every, listeners, connect
         self._requests = queue.SimpleQueue[queue.SimpleQueue[bool]]()
+        self._bell = Bell()
         self._running, self._tidying = threading.Lock(), threading.Lock()
         self._thread: int | None = None
         self._progress = math.inf  # when the running flush began, or wrote its last file
@@ -89,6 +91,7 @@ class Writer:
         if threading.get_ident() == self._thread:  # from a callback
             return self._flush(lambda _: None)
         self._requests.put(replies := queue.SimpleQueue[bool]())
+        self._bell.ring()
         asked, answers = time.monotonic(), list[bool]()
         # The first answer comes after the writes, and the second after the callbacks.
         while len(answers) < 2:
@@ -161,10 +164,9 @@ class Writer:
 
     def _serve(self) -> bool:
         """One flush, when it is due or asked for. Returns whether nothing is left."""
+        self._bell.wait(min(self._flush_every, 1) if self._connect else self._flush_every)
         askers = []
         with contextlib.suppress(queue.Empty):
-            pause = min(self._flush_every, 1) if self._connect else self._flush_every
-            askers.append(self._requests.get(timeout=pause))
             while True:
                 askers.append(self._requests.get_nowait())
 
