@@ -39,23 +39,20 @@ class Join:
 
     def _groups(self) -> Array:
         kind, model = self._kind, self.rows["model"]
-        at = _sorted(
-            np.flatnonzero((kind >= 0) | (kind == RELABEL) | (kind == DELETED)),
-            self.id,
-            model,
-            self._time,
-        )
-        time, starts = self._time[at], run_starts(self.id[at]) | run_starts(model[at])
+        at = np.flatnonzero((kind >= 0) | (kind == RELABEL) | (kind == DELETED))
+        at = _sorted(at, self.id, model, self._time)
+        time, is_old = self._time[at], self._logged[at] == 0
+        series = _counted(run_starts(self.id[at]) | run_starts(model[at]))
         # In format 1, a model's later prediction for an id was a duplicate however late it came.
-        is_old, series = self._logged[at] == 0, np.cumsum(starts) - 1
-        first_old = _each(np.minimum, series[is_old], time[is_old], len(at), 2**62)[series]
-        kept = ~is_old | (time - first_old <= HORIZON)
+        first_old = _each(np.minimum, series[is_old], time[is_old], len(at), 2**62)
+        kept = ~is_old | (time - first_old[series] <= HORIZON)
         at, time, series = at[kept], time[kept], series[kept]
+        number = _counted(run_starts(series) | (np.diff(time, prepend=0) > HORIZON))
+
+        logged, is_deletion = np.abs(self._logged[at]), kind[at] == DELETED
+        deleted = _each(np.maximum, number[is_deletion], logged[is_deletion], len(at), -1)
         group = np.full(len(kind), -1)
-        group[at] = np.cumsum(run_starts(series) | (np.diff(time, prepend=0) > HORIZON)) - 1
-        gone = at[kind[at] == DELETED]
-        deleted = _each(np.maximum, group[gone], self._logged[gone], len(at), -1)
-        group[at[np.abs(self._logged[at]) <= deleted[group[at]]]] = -1
+        group[at] = np.where(logged > deleted[number], number, -1)
         return group
 
     def _winners(self) -> Array:
@@ -89,31 +86,27 @@ class Join:
         return np.append(rank, [-2, -1])
 
     def _payments(self) -> Array:
-        made, payment = self.predictions, np.full(len(self.rows), -1)
+        made = self.predictions
         if not len(made):
-            return payment
+            return np.full(len(self.rows), -1)
         id, time, is_old = self.id[made], self._time[made], self._logged[made] == 0
         gap = np.where(is_old & np.roll(is_old, 1), 0, np.diff(time, prepend=0))
         apart = run_starts(id) | (gap > HORIZON)
-        by_model = np.lexsort((self.rows["model"][made], id))
-        again = by_model[
-            ~run_starts(id[by_model]) & ~run_starts(self.rows["model"][made][by_model])
-        ]
-        cluster = np.cumsum(apart) - 1
-        starts = run_starts(id) | (gap > RESCORING) | (apart & np.isin(cluster, cluster[again]))
+        cluster, model = _counted(apart), self.rows["model"][made]
+        by_model = np.lexsort((model, id))
+        is_again = ~run_starts(id[by_model]) & ~run_starts(model[by_model])
+        scored_again = np.isin(cluster, cluster[by_model[is_again]])
+        starts = run_starts(id) | (gap > RESCORING) | (apart & scored_again)
         of_group = np.full(len(self.rows) + 1, -1)
-        of_group[self.group[made]] = np.cumsum(starts) - 1
-        payment = of_group[self.group]
+        of_group[self.group[made]] = _counted(starts)
+        payment: Array = of_group[self.group]
 
         # A label goes to the latest payment before it. One that is dated by day may seem earlier.
-        fed = np.flatnonzero(self._kind == LABEL)
         id, time, is_old = id[starts], time[starts], is_old[starts]
         begin = np.where(run_starts(id), time - HORIZON, time - DAY)
         begin[run_starts(id) & is_old] = NEVER
-        order = np.lexsort((np.append(begin, self._time[fed]), np.append(id, self.id[fed])))
-        latest = np.maximum.accumulate(np.where(order < len(id), order, -1))[order >= len(id)]
-        fed = fed[order[order >= len(id)] - len(id)]
-        payment[fed] = np.where((latest >= 0) & (id[latest] == self.id[fed]), latest, -1)
+        fed = np.flatnonzero(self._kind == LABEL)
+        payment[fed] = _latest_before(id, begin, self.id[fed], self._time[fed])
         return payment
 
     @functools.cached_property
@@ -125,7 +118,9 @@ class Join:
         old = _sorted(old, self.payment, self._time, self._rank[self.rows["truth"]])
         old = old[run_starts(self.payment[old])]
         first = self.predictions[run_starts(self.payment[self.predictions])]
-        dated[old[self._time[old] == self._time[first[self.payment[old]]]]] = False
+        made_at: Array = self._time[first]
+        came_along: Array = self._time[old] == made_at[self.payment[old]]
+        dated[old[came_along]] = False
         return dated
 
     @functools.cached_property
@@ -201,6 +196,21 @@ def last_of(values: Array) -> Array:
     return run_starts(values[::-1])[::-1]
 
 
+def _counted(starts: Array) -> Array:
+    """The number of each value's run, from 0."""
+    return np.asarray(starts.cumsum() - 1)
+
+
+def _latest_before(id: Array, time: Array, asking_id: Array, asking_time: Array) -> Array:
+    """An as-of join: the position of the last of the sorted (id, time) up to each that asks, or −1."""
+    order = np.lexsort((np.append(time, asking_time), np.append(id, asking_id)))
+    is_asking = order >= len(id)
+    latest = np.empty(len(asking_id), np.int64)
+    so_far: Array = np.maximum.accumulate(np.where(is_asking, -1, order))
+    latest[order[is_asking] - len(id)] = so_far[is_asking]
+    return np.where((latest >= 0) & (id[latest] == asking_id), latest, -1)
+
+
 def _numbered(h1: Array, h2: Array) -> Array:
     """Each row's id as a small number."""
     order = np.argsort(h1, kind="stable")  # quick on parts that are sorted already
@@ -209,7 +219,7 @@ def _numbered(h1: Array, h2: Array) -> Array:
         order = np.lexsort((h2, h1))
         starts = run_starts(h1[order]) | run_starts(h2[order])
     number = np.empty(len(h1), np.int64)
-    number[order] = np.cumsum(starts) - 1
+    number[order] = _counted(starts)
     return number
 
 

@@ -232,7 +232,9 @@ def _are_most(equal: Array, slots: int) -> bool:
 def is_beyond_chance(chances: Array, tries: int) -> bool:
     """By a union bound: the k least likely matches, times the ways to pick k of the tries."""
     k = np.arange(1, len(chances) + 1)
-    bound = np.cumsum(np.log(np.sort(chances)) + np.log((tries - k + 1) / k))
+    ways: Array = (tries - k + 1) / k
+    factors: Array = np.sort(chances) * ways
+    bound: Array = np.log(factors).cumsum()
     return bool(bound.min(initial=0) < _BY_CHANCE)
 
 
