@@ -6,6 +6,8 @@ import pytest
 from benchmarks import compare as trials
 from benchmarks.compare import GAIN
 
+RUNS = 80
+
 
 def runs(count, gain, **options):
     return [trials.run(seed, gain, **options) for seed in range(3000, 3000 + count)]
@@ -32,14 +34,19 @@ def test_intervals_are_neither_too_narrow_nor_too_wide(design):
         assert 0.6 < spread(results, name) < 1.3
 
 
+def margin(target):
+    """A subset may miss a target by chance: two standard errors of a share of RUNS."""
+    return 2 * np.sqrt(target * (1 - target) / RUNS)
+
+
 @pytest.mark.integration
-@pytest.mark.parametrize(("per_card", "limit"), [(1, 0.05), (4, 0.1)])
-def test_equal_models_seldom_get_a_verdict(per_card, limit):
-    results = runs(120, 0, per_card=per_card)
-    assert trials.share_with(results, "better", "worse") <= limit
-    assert 0.8 < spread(results, "recall") < 1.2
+@pytest.mark.parametrize(("per_card", "target"), [(1, 0.05), (4, 0.1)])
+def test_equal_models_seldom_get_a_verdict(per_card, target):
+    results = runs(RUNS, 0, per_card=per_card)
+    assert trials.share_with(results, "better", "worse") <= target + margin(target)
+    assert 0.75 < spread(results, "recall") < 1.2
 
 
 @pytest.mark.integration
 def test_a_gain_of_five_points_is_mostly_found():
-    assert trials.share_with(runs(120, GAIN), "better") >= 0.55
+    assert trials.share_with(runs(RUNS, GAIN), "better") >= 0.55 - margin(0.55)

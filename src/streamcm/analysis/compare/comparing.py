@@ -13,13 +13,10 @@ from streamcm.analysis.compare.period import Period
 from streamcm.analysis.compare.result import Comparison, Finding, Outcome, worded
 from streamcm.analysis.compare.unpaired import unpaired
 from streamcm.errors import InputError
-from streamcm.store import totals
-from streamcm.store.payments import uncounted_selection
+from streamcm.store.recent import read_period
 from streamcm.store.store import Store
 from streamcm.store.view import View
-from streamcm.timeline.history import history_needed
 from streamcm.timeline.query import Query
-from streamcm.timeline.tables import ALL
 from streamcm.timeline.timeline import Timeline
 
 _TOLERATED = 0.02  # a loss of recall that may hide behind a clear gain in precision
@@ -46,17 +43,8 @@ def compare(
     if isinstance(store, Timeline):
         return _compared(store, None, query, names, same_alerts)
     return Store(store).viewed(
-        lambda view: _compared(_read(view, query), view, query, names, same_alerts)
+        lambda view: _compared(read_period(view, query), view, query, names, same_alerts)
     )
-
-
-def _read(view: View, query: Query) -> Timeline:
-    """The chosen period, and as much before it as the delays are learnt from."""
-    selection = uncounted_selection(view, query)
-    if selection.start is None:
-        return totals.timeline(view)
-    before = history_needed(view.settings) // view.settings.step
-    return totals.timeline(view, (min(selection.start, selection.now) - before, ALL[1]))
 
 
 def _compared(
@@ -138,7 +126,7 @@ def _without_delays(
 
 
 def _verdict(figures: Estimates) -> tuple[Outcome, Finding]:
-    """A model wins with clearly higher recall and no lower precision, or the other way round."""
+    """A model wins by being clearly ahead in recall or in precision, and about level in the other."""
     if figures.recall is None:
         return "undecided", Finding.TOO_FEW
     directions: dict[Outcome, int] = {"better": 1, "worse": -1}
