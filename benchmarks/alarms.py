@@ -1,6 +1,6 @@
 """False signals, and days to a true one, in every simulated scenario.
 
-python -m benchmarks.alarms [--runs N] [--seed FIRST] [stable | changes | peers | speed | NAME ...]
+python -m benchmarks.alarms [--runs N] [--seed FIRST] [stable | changes | gaps | peers | speed | NAME ...]
 """
 
 import argparse
@@ -47,6 +47,12 @@ def stable(name, seed):
         seen |= {(row["level"], row["id"]) for row in rows}
     levels = [level for level, _ in seen]
     return levels.count("alarm"), levels.count("warning"), verdict.status
+
+
+def false_gaps(name, seed):
+    """Those of a year in hourly windows, which the daily ones of `stable` cannot have."""
+    _, rows = signals(SCENARIOS[name](seed, days=YEAR + WARM_UP), YEAR + WARM_UP, "1h")
+    return sum(row["alarm_rule"] == "gap" for row in rows)
 
 
 class Change(NamedTuple):
@@ -168,7 +174,7 @@ def speed(days):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["stable", "changes", "peers", "speed"])
+    parser.add_argument("names", nargs="*", default=["stable", "changes", "gaps", "peers", "speed"])
     parser.add_argument("--runs", type=int, default=40)
     parser.add_argument("--seed", type=int, default=20_000, help="the first seed")
     arguments = parser.parse_args()
@@ -192,6 +198,10 @@ def main():
                 f"| `{name}` | {medians} | {np.isfinite(alarm).mean():.0%} | {rows.mean():.1f} |",
                 flush=True,
             )
+    if "gaps" in names:
+        header("Stable model, hourly windows", "Gap alarms a year")
+        for name in ("steady", "wander", "black_friday", "cards"):
+            print(f"| `{name}` | {np.mean([false_gaps(name, seed) for seed in seeds]):.2f} |")
     if "peers" in names:
         peers(seeds)
     if "speed" in names:

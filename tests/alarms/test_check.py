@@ -566,3 +566,8 @@ def test_a_store_gives_the_verdict_of_all_that_it_holds(tmp_path, choices):
     store.write(timeline)
     verdict = check(store, **choices)
     assert len(verdict.alarms) and verdict == check(timeline, **choices)
+
+
+def test_problems_are_in_the_order_of_the_models_names():
+    new, old = (counted(stream(5), model=name) for name in ("v2", "v1"))
+    assert check(new + old) == check(old + new) and len(check(new + old).problems) == 2

@@ -113,10 +113,13 @@ class _Inspection:
             incidents += self._segments(ledger, is_live, parts_from)
             incidents = rates.without_echoes(incidents, ledger.whole)
             self._report(map(self._as_expected, incidents), label)
-        for whole in wholes[~follower.watch.is_retired[-1]]:
-            if self._is_chosen(whole, ledger.days - 1, NEVER):
-                name = self._place(whole, ledger.days - 1, None).model
-                self._vouch(follower.watch, whole, name, blind[whole], is_tested[whole])
+        names = {
+            whole: self._place(whole, ledger.days - 1, None).model
+            for whole in wholes[~follower.watch.is_retired[-1]]
+            if self._is_chosen(whole, ledger.days - 1, NEVER)
+        }
+        for whole in sorted(names, key=lambda whole: names[whole] or ""):
+            self._vouch(follower.watch, whole, names[whole], blind[whole], is_tested[whole])
 
     def _as_expected(self, incident: Incident) -> Incident:
         """An alarm that is going on gives the recall that `metrics` expects for the same days."""
