@@ -407,6 +407,16 @@ def shadow_reviewed(seed, **options):
 
 
 @scenario
+def shadow_backlog(seed, **options):
+    """Three weeks of the same alerts are reviewed in one go, on day EVENT + 6."""
+    world = build(seed, **options)
+    luck = np.random.default_rng([seed, 8]).random(len(world.time))
+    is_chosen = ~world.alert & (luck < np.where(world.fraud, 0.15, 0.02))
+    is_chosen &= (world.time >= EVENT - 15) & (world.time < EVENT + 6)
+    return delayed(world, is_chosen, np.minimum(EVENT + 6.5, world.arrives), restamp=True)
+
+
+@scenario
 def outage(seed, **options):
     """No alerts from 09:00 to 15:00 on day EVENT. Those frauds come back as chargebacks."""
     world = build(seed, **options)

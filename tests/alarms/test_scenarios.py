@@ -34,3 +34,11 @@ def test_reviews_of_a_shadow_models_alerts_are_no_fall_in_recall():
     assert during.status == "insufficient" and "now being reviewed" in during.message
     assert (after.status, len(after.alarms)) == ("ok", 0)
     assert check(timeline, as_of=at(EVENT + 25), baseline=at(EVENT)).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("fall", "statuses"), [(None, ["ok", "insufficient", "ok"]), (EVENT - 20, ["alarm"] * 3)]
+)
+def test_a_backlog_that_is_reviewed_in_one_go_neither_raises_nor_ends_an_alarm(fall, statuses):
+    timeline = SCENARIOS["shadow_backlog"](300, days=EVENT + 14, fall=fall).timeline(EVENT + 14)
+    assert [check(timeline, as_of=at(EVENT + days)).status for days in (6, 7, 14)] == statuses

@@ -47,6 +47,7 @@ def steady():
         ("segment_delays", 0.025, 0.03, 0.055),
         ("backfill", 0.02, 0.02, 0.045),
         ("shadow_reviewed", 0.02, 0.02, 0.05),
+        ("shadow_backlog", 0.02, 0.02, 0.05),
         ("fall", 0.03, 0.025, 0.055),
         ("new_model_worse", 0.03, 0.025, 0.055),
     ],

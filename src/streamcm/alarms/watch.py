@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcm.alarms.contrast import Contrast, banded, banded_labels
 from streamcm.outlook import levels
-from streamcm.outlook.delays import deliveries, newly_reviewed
+from streamcm.outlook.delays import deliveries
 from streamcm.outlook.ledger import (
     ALERTS,
     CAUGHT,
@@ -23,6 +23,7 @@ from streamcm.outlook.ledger import (
     shifted,
     trailing,
 )  # fmt: skip
+from streamcm.outlook.reviews import newly_reviewed, without_backlogs
 from streamcm.outlook.variation import Volume, traffic
 from streamcm.values.columns import Array
 
@@ -53,6 +54,7 @@ class Watch:
     def __init__(
         self, ledger: Ledger, edges: Array, presumes: bool, is_lost: Array, start: int
     ) -> None:
+        ledger, _ = without_backlogs(ledger)
         self.ledger, whole, rows = ledger, ledger.whole, ledger.rows
         started = rows.cumsum(0) >= FEW
         usable = started & ~is_lost[:, whole]

@@ -10,10 +10,7 @@ from streamcm.outlook.ledger import (  # fmt: skip
     CAUGHT,
     CLEARED,
     ENOUGH,
-    FEW,
     MISSED,
-    PASSED,
-    QUICK,
     Ledger,
     divided,
     grid,
@@ -22,10 +19,10 @@ from streamcm.outlook.ledger import (  # fmt: skip
     subset,
     trailing,
 )
+from streamcm.outlook.reviews import newly_reviewed
 from streamcm.values.columns import Array
 
 _MEMORY = 60  # days over which a day's say in the delays falls by a factor of e
-_NEW = 240  # days after which reviews of unalerted rows are the custom
 _LAG_BANDS = np.array([0, 1, 3, 7, 14, 28, 56])  # in each, a segment may differ from its whole
 _TRUST = (5, 20)  # labels' worth of trust in the whole's delays: overall, and within a band
 
@@ -89,18 +86,6 @@ def deliveries(ledger: Ledger, outcome: int) -> Array:
         work = np.minimum(divided(alerts, trailing(alerts, 60) / 60), 1)
         delivered = is_delivery(ledger.labels(CAUGHT, CLEARED), work)
     return np.asarray(delivered[:, ledger.whole])
-
-
-def newly_reviewed(ledger: Ledger, start: int = 0) -> Array:
-    """By day and series: unalerted rows were reviewed, as a shadow model's alerts may be, although
-    for weeks since `start` they were not. Such a day's misses come sooner than the delays say."""
-    quick = ledger.quick(PASSED)
-    passed = grid((ledger.days, ledger.size), quick["day"], quick["series"], quick["n"].clip(0))
-    was_unreviewed = (trailing(passed, 14) <= 1) & (ledger.late_labels(MISSED) > 0)
-    was_unreviewed[:start] = False
-    nearby = trailing(np.pad(passed, [(0, 6), (0, 0)]), 13)[6:]
-    is_reviewed = (nearby >= FEW) & (trailing(passed, QUICK) > 0)
-    return np.asarray(is_reviewed & (trailing(was_unreviewed, _NEW) >= 14))[:, ledger.whole]
 
 
 def is_delivery(labels: Array, work: Array | int = 1) -> Array:

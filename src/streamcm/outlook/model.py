@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcm.outlook import levels, unknowns, variation
-from streamcm.outlook.delays import Delays, newly_reviewed
+from streamcm.outlook.delays import Delays
 from streamcm.outlook.ledger import (
     AGES,
     ALERTS,
@@ -22,6 +22,7 @@ from streamcm.outlook.ledger import (
     divided,
     grid,
 )  # fmt: skip
+from streamcm.outlook.reviews import newly_reviewed, without_backlogs
 from streamcm.outlook.unknowns import BOTH, Unknown
 from streamcm.values.columns import Array
 
@@ -48,6 +49,7 @@ class Outlook:
 
     def __init__(self, ledger: Ledger, horizon: int, launch: Array) -> None:
         self.ledger, self._horizon, self._launch = ledger, horizon, launch
+        ledger, backlog = without_backlogs(ledger)
         self.delays = {k: Delays.learn(ledger, k, horizon) for k in _KINDS}
         self.seen = {k: ledger.daily(k).clip(0) for k in self.delays}
         self.known = {k: d.by_day(d.share, ledger.days) for k, d in self.delays.items()}
@@ -55,6 +57,12 @@ class Outlook:
         # Misses that new reviews found early say nothing of the rate, and are no longer to come.
         quick, is_reviewed = ledger.quick(MISSED), newly_reviewed(ledger)
         early = grid(is_reviewed.shape, quick["day"], quick["series"], quick["w"]) * is_reviewed
+        late = self.delays[MISSED]
+        lag = np.minimum(backlog["arrival"] - 1, late.clock[backlog["series"]]) - backlog["day"]
+        waiting = 1 - late.share[lag.clip(0, horizon - 1), backlog["series"]]
+        early += grid(
+            early.shape, backlog["day"], backlog["series"], divided(backlog["w"], waiting)
+        )
         self._early = {CAUGHT: 0 * early, MISSED: early}
         self._is_telling = np.array([np.ones_like(is_reviewed), ~is_reviewed])
 
