@@ -9,7 +9,7 @@ import duckdb
 
 from benchmarks.harness import HEADER
 
-RACES = ("counting", "files", "serving", "late", "rows")
+RACES = ("counting", "files", "serving", "late", "growth", "rows")
 SUITES = (*RACES, "expected", "alarms", "explain", "compare", "report", "engines", "survey")
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 import duckdb
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -78,25 +77,25 @@ def ingests(folder, rows=10_000_000):
     against_duckdb(
         folder, "Parquet to store: hour × 20 segments × score bins, with amounts", source, True, 2
     )
-    against_duckdb(folder, "the same, decisions only", source, False, 1.2)
+    against_duckdb(folder, "the same, decisions only", source, False, 1)
     os.mkdir(f"{folder}/many")
     for index in range(500):
         write_parquet(
             f"{folder}/many/{index:03d}.parquet", [table.slice(index * rows // 500, rows // 500)]
         )
-    against_duckdb(folder, "the first, from 500 files", f"{folder}/many/*.parquet", True, None, 3)
+    against_duckdb(folder, "the first, from 500 files", f"{folder}/many/*.parquet", True, 1.2, 3)
     pl.from_arrow(table).write_csv(f"{folder}/month.csv")
-    against_duckdb(folder, "the first, from CSV", f"{folder}/month.csv", True, 1, 3)
+    against_duckdb(folder, "the first, from CSV", f"{folder}/month.csv", True, 1.2, 3)
     pl.from_arrow(table[: rows // 5]).write_ndjson(f"{folder}/month.jsonl")
     against_duckdb(
-        folder, "the first, 2 million rows of JSON Lines", f"{folder}/month.jsonl", True, None, 3
+        folder, "the first, 2 million rows of JSON Lines", f"{folder}/month.jsonl", True, 1, 3
     )
     for name, more in (
         ("with shuffled times", {"shuffled": True}),
         ("with 5,000 segments", {"segments": 5000}),
     ):
         source = write_parquet(f"{folder}/other.parquet", payments(rows, days=30, **more))
-        against_duckdb(folder, f"the first, {name}", source, True, None, 3)
+        against_duckdb(folder, f"the first, {name}", source, True, 1.2, 3)
 
 
 def a_year(folder, rows=100_000_000):
@@ -112,13 +111,13 @@ def a_year(folder, rows=100_000_000):
         table = Store(f"{folder}/in time order.cm").read().metrics("1d", ["segment"])
         return [table[name] for name in ("tp", "fp", "fn", "money_caught")]
 
-    query = f"""SELECT epoch_us(ts) // 86400000000 AS day, segment, is_fraud, score >= 0.5 AS alert,
-        count(*) AS n, sum(amount) AS amount FROM '{source}' GROUP BY ALL"""
-    query = f"""SELECT sum(n * is_fraud * alert::INT), sum(n * (1 - is_fraud) * alert::INT),
-        sum(n * is_fraud * (NOT alert)::INT), sum(amount * is_fraud * alert::INT)
-        FROM ({query}) GROUP BY day, segment ORDER BY day, segment"""
-    peers = {"DuckDB over the events": lambda: np.array(duckdb.sql(query).fetchall(), float).T}
-    compare("daily metrics by segment, a year of 100 million events", ours, peers, 20, rounds=3)
+    Store(f"{folder}/in time order.cm").export(f"{folder}/cells.parquet")
+    query = f"""SELECT sum(n * y_true * y_pred), sum(n * (1 - y_true) * y_pred),
+        sum(n * y_true * (1 - y_pred)), sum(amount * y_true * y_pred) FROM '{folder}/cells.parquet'
+        GROUP BY epoch_us(window_start) // 86400000000, segment
+        ORDER BY epoch_us(window_start) // 86400000000, segment"""
+    peers = {"DuckDB on the same cells": lambda: list(duckdb.sql(query).fetchnumpy().values())}
+    compare("daily metrics by segment, a year of 100 million events", ours, peers, 2)
 
 
 def starting():

@@ -18,8 +18,9 @@ import duckdb
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from support import T0, counts, timeline_of
+from support import T0, counts, payments, timeline_of
 
+import streamcm
 from streamcm import Monitor, Store, StoreError, Timeline, sealed
 
 pytestmark = pytest.mark.integration
@@ -64,6 +65,15 @@ def log(store, id, days=0):
         monitor.log_label(id, 1, T0 + dt.timedelta(days=days + 1))
 
 
+def logged_ids(store):
+    return set(duckdb.sql(f"SELECT id FROM '{store.url}/ids/*.parquet'").fetchall())
+
+
+def ingest(store, days, **options):
+    rows = payments(100, days=2, start="2026-03-22").sort_by("ts")[: 50 * days]
+    streamcm.ingest(store, rows, time="ts", y_true="is_fraud", y_score="score", **options)
+
+
 @pytest.mark.parametrize(
     "work",
     [
@@ -73,11 +83,22 @@ def log(store, id, days=0):
         lambda store: log(store, "c"),
         Store.compact,
         Store.prune,
+        lambda store: ingest(store, 2, replace=True),
+        lambda store: ingest(store, 1, id="id"),
+        lambda store: store.delete("2026-03-02", "2026-03-23"),
+        lambda store: store.forget(["a", "b"]),
+        lambda store: store.alter(matures="9d"),
+        lambda store: store.merge(Path(store.url).with_name("other.cm")),
     ],
-    ids=["write", "replace", "append", "log", "compact", "prune"],
+    ids=[
+        *("write", "replace", "append", "log", "compact", "prune"),
+        *("overlap", "ids", "delete", "forget", "alter", "merge"),
+    ],
 )
 def test_a_kill_at_every_step_leaves_the_state_before_or_after(store, tmp_path, work):
     log(store, "a")
+    log(Store(tmp_path / "other.cm"), "d", days=21)
+    ingest(store, 1)
     store.write(timeline_of(A), key="old")
     store.compact()
     log(store, "b", days=20)
@@ -85,6 +106,7 @@ def test_a_kill_at_every_step_leaves_the_state_before_or_after(store, tmp_path, 
         store.append(timeline_of(A), "stream", number)
     whole = Store(shutil.copytree(store.url, tmp_path / "whole"))
     work(whole)
+    whole.compact()
     for step in itertools.count():
         copy = Store(shutil.copytree(store.url, tmp_path / str(step)))
         process = start(dying_at, step, work, copy)
@@ -92,7 +114,9 @@ def test_a_kill_at_every_step_leaves_the_state_before_or_after(store, tmp_path, 
         assert copy.read() in (store.read(), whole.read())
         work(copy)
         copy.compact()
-        assert (copy.read(), copy.read().unmatched_labels) == (whole.read(), 0)
+        assert (copy.read(), copy.info().settings) == (whole.read(), whole.info().settings)
+        assert copy.read().unmatched_labels == whole.read().unmatched_labels
+        assert logged_ids(copy) == logged_ids(whole)
         if process.exitcode != -signal.SIGKILL:
             break
     assert (process.exitcode, step > 4) == (0, True)

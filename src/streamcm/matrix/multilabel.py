@@ -137,8 +137,8 @@ class MultiLabelConfusionMatrix(PerClass):
                     raise RowError(name, row, error.value, error.reason) from None
                 if flag:
                     pairs.append((row, code))
-        at, codes = np.array(pairs, np.intp).reshape(-1, 2).T
-        return at, codes
+        present = np.array(pairs, np.intp).reshape(-1, 2)
+        return present[:, 0], present[:, 1]
 
     def _extended(self, grid: Grid) -> Grid:
         at = np.minimum(np.arange(len(self._codebook) + 1), len(grid.n) - 1)

@@ -38,7 +38,8 @@ def build(h1: Array, h2: Array) -> Array:
 
 
 def _checksums(lines: Array) -> Array:
-    return ~(lines.view(np.uint32)[:, :7] @ _SALTS)
+    sums: Array = lines.view(np.uint32)[:, :7] @ _SALTS
+    return ~sums
 
 
 def is_intact(lines: Array) -> bool:

@@ -67,7 +67,8 @@ def _differ(ours: Rows, theirs: Rows, also: Sequence[str] = ()) -> Array:
     for name in {*ours.columns, *theirs.columns, *also} - {*_NOT_CONTENT, "score"} | {*also}:
         differ |= ours[name] != theirs[name]
     # Format 1 kept only a score's bin.
-    return differ | (np.abs(ours["score"] - theirs["score"]) > 0)
+    differ |= abs(ours["score"] - theirs["score"]) > 0
+    return differ
 
 
 def _joined(

@@ -94,7 +94,7 @@ class Sample:
 
     def chance(self, rows: Array | int) -> Array:
         """That a given row equals any of so many unrelated ones in its slot."""
-        return np.minimum(rows * min(self.tick / self.length, 1) * self.sameness, 1)
+        return np.asarray(rows * min(self.tick / self.length, 1) * self.sameness).clip(max=1)
 
 
 class Hashed(NamedTuple):

@@ -60,7 +60,7 @@ def transact[T](
             view.check_fit(settings)
         # A long transaction that has been overtaken once would be so again and again.
         holds = tries > 0 or any(file.kind == format1.LOGS for file in view.head.files)
-        staging = Staging(view, lambda: holds and leases.hold(view))
+        staging = Staging(view, lambda: leases.hold(view) if holds else None)
         transaction = Transaction(view, settings, staging)
         try:
             result = plan(transaction)
