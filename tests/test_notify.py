@@ -189,7 +189,7 @@ def test_one_failure_holds_up_no_other_url_and_no_secret_is_shown_or_stored(stor
     store.write(days(0, 43, fallen=range(40, 43)))
     with receiver() as broken:
         broken.status = 500
-        urls = f"json://user:s3cret@{broken.address}/t0ken {hook.url}"
+        urls = f"json://user:s3cret@{broken.address}/t0ken,{hook.url}"
         result = run("check fraud.cm", 1, env={"STREAMCM_NOTIFY": urls})
     assert "Could not notify URL 1 (JSON): it answered 500" in result.stderr
     assert titles(hook) == ["Alarm"] * 4

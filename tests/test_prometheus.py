@@ -131,6 +131,8 @@ def test_a_scrape_has_the_published_verdict_and_runs_no_check(store, run):
 def test_a_collector_that_checks_takes_the_rules_and_rests_between_checks(store, monkeypatch):
     monkeypatch.setattr(rechecking, "_PATIENCE", 60)
     store.write(days(0, 40))
+    with pytest.raises(TypeError, match="min_recal"):
+        StoreCollector(store, check={"min_recal": 0.9})
     collector = StoreCollector(store, check={"min_recall": 0.9})
     assert scrape(collector)("alarm", rule="floor") == [1]
     monkeypatch.setattr(rechecking.deadlines, "in_background", pytest.fail)

@@ -72,7 +72,9 @@ class Address:
 
 
 def addresses(urls: Sequence[str]) -> list[Address]:
-    return [Address(url, number) for number, url in enumerate(urls, 1)]
+    """Each text may hold several, as for Apprise: as one URL, they would leak to the first."""
+    each = (url for text in urls for url in re.split(r"[\s,]+(?=\w+://)", text.strip(" ,")))
+    return [Address(url, number) for number, url in enumerate(each, 1)]
 
 
 @dataclasses.dataclass

@@ -10,6 +10,10 @@ from pathlib import Path
 import pytest
 from receivers import days, receiver
 
+from streamcm import Store, check, notify
+from streamcm.alarms.bulletin import Bulletin
+from streamcm.values import times
+
 pytestmark = pytest.mark.integration
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -80,3 +84,17 @@ def test_a_fall_reaches_a_receiver(store, server, free_port, tmp_path):
     subprocess.run(
         ["promtool", "check", "metrics"], input=fetch(f"http://{ours}/metrics"), check=True
     )
+
+
+def test_a_store_on_s3_keeps_what_was_told_and_the_verdict(s3):
+    store = Store("s3://bucket/fraud.cm", **s3.options())
+    store.write(days(0, 43, fallen=range(40, 43)))
+    bulletin = Bulletin.of(check(store), ["country"], times.now())
+    with receiver() as hook:
+        for _ in range(2):
+            list(notify.tell(store, bulletin, notify.addresses([f"json://{hook.address}"]), {}))
+            bulletin.publish(store.backend)
+            store.compact()
+    assert len(hook.messages) == 4
+    assert Bulletin.published(store.backend).entries == bulletin.entries
+    assert len(store.backend.list("notes")) == 3  # the salt, the address and the verdict

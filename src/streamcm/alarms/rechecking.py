@@ -1,5 +1,6 @@
 """A recent verdict for those who ask often, from checks that run in the background."""
 
+import inspect
 import logging
 import threading
 import time
@@ -8,9 +9,9 @@ from typing import Any
 
 from streamcm import deadlines
 from streamcm.alarms.bulletin import Bulletin
+from streamcm.alarms.checking import check
 from streamcm.store.store import Store
 from streamcm.values import times
-lazy from streamcm.alarms.checking import check
 
 logger = logging.getLogger("streamcm")
 
@@ -23,6 +24,7 @@ class Rechecker:
     """`rules` are arguments of `check`. It checks only when asked, and one check at a time."""
 
     def __init__(self, store: Store, rules: Mapping[str, Any]) -> None:
+        inspect.signature(check).bind(store, **rules)  # a misspelt name is refused now
         self._store, self._rules = store, rules
         self._checking, self._due = threading.Lock(), 0.0
         self._bulletin: Bulletin | None = None
