@@ -12,8 +12,9 @@ from streamcm.causes.parts import ALERT_COUNT, METRICS, MONEY_MISSED, RECALL, Me
 from streamcm.causes.wording import Cause
 from streamcm.errors import InputError
 from streamcm.store.payments import uncounted_selection
+from streamcm.store.recent import read_period
 from streamcm.store.store import Store
-from streamcm.timeline.history import history_needed
+from streamcm.store.view import View
 from streamcm.timeline.query import Query
 from streamcm.timeline.selection import Selection
 from streamcm.timeline.settings import Settings, column_name, segment_names
@@ -90,7 +91,9 @@ def explain(
     if alarm:
         since = alarm["since"].date()  # a gap starts at any moment
     query = Query(start, end, last, as_of, where=where, model=model)
-    timeline = _read(source, query, since, baseline) if isinstance(source, Store) else source
+    timeline = source
+    if isinstance(timeline, Store):
+        timeline = timeline.viewed(lambda view: _read(view, query, since, baseline))
     selection, settings = timeline.select(query), timeline.settings
     keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]
     if metric == MONEY_MISSED.name and "amount" not in timeline.cells():
@@ -113,14 +116,10 @@ def explain(
     return _table(sorted(rows, key=lambda row: row["model"] != alarm.get("model")), settings)
 
 
-def _read(store: Store, query: Query, since: Any, baseline: Any) -> Timeline:
-    """From early enough for both periods, and for what their expected values learn from."""
-    selection = store.viewed(lambda view: uncounted_selection(view, query._replace(model=None)))
-    settings = selection.settings
-    first = min(
-        selection.now, *(p.start for p in _periods(selection, since, baseline, selection.now))
-    )
-    return store.read(times.to_datetime(first * settings.step - history_needed(settings)))
+def _read(view: View, query: Query, since: Any, baseline: Any) -> Timeline:
+    selection = uncounted_selection(view, query._replace(model=None))
+    first = min(period.start for period in _periods(selection, since, baseline, selection.now))
+    return read_period(view, Query(times.to_datetime(first * view.settings.step)))
 
 
 def _gravest(source: Timeline | Store, **choices: Any) -> Mapping[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcm.causes import circumstances, parts, wording
 from streamcm.causes.change import Change, Finals
-from streamcm.causes.parts import ALERT_COUNT, RECALL, Metric
+from streamcm.causes.parts import ALERT_COUNT, MONEY_MISSED, RECALL, Metric
 from streamcm.causes.search import Segment
 from streamcm.causes.wording import Cause
 from streamcm.counts.schema import SEGMENT
@@ -32,6 +32,8 @@ def account(change: Change, metric: Metric) -> Account:
     if reason := change.why_unknown(metric):
         return _unknown(metric, reason)
     segments, group = change.search(metric)
+    if metric == MONEY_MISSED and not segments:  # amounts vary, so counts show a segment sooner
+        segments, group = change.search(RECALL)
     finals = change.finals(metric, group)
     daily, variance = (x.sum(-1) for x in finals)
     if daily.sum(1).min() <= 0 and not metric.is_total:
