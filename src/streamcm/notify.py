@@ -186,7 +186,7 @@ def _threaded(bulletin: Bulletin, told: _Told) -> dict[str, Entry]:
     return threaded
 
 
-def _notices(entries: Mapping[str, Entry], told: _Told) -> Iterator[Notice]:
+def _notices(entries: dict[str, Entry], told: _Told) -> Iterator[Notice]:
     """Ends come first, so that the last word on a subject is what goes on."""
     gone = {
         thread: last._replace(

@@ -101,7 +101,7 @@ class StoreCollector(Collector):
         up = GaugeMetricFamily(
             "streamcm_store_up", "Whether the store could be read.", bool(families)
         )
-        return [*families, *_verdict(self._rechecker and self._rechecker.latest()), up]
+        return [*families, *_verdict(self._rechecker.latest() if self._rechecker else None), up]
 
     def _read(self) -> list[Metric]:
         """One at a time, so that scrapes of a store that hangs do not pile up."""

@@ -54,7 +54,7 @@ class Bulletin(NamedTuple):
         """`by` is all the store's segment columns."""
         entries = _entries(verdict.warnings, "warning", by) + _entries(verdict.alarms, "alarm", by)
         latest = {entry.id: entry for entry in sorted(entries, key=lambda e: e.is_ongoing)}
-        until = verdict.checked_until and times.instant(verdict.checked_until, "")
+        until = times.instant(verdict.checked_until, "") if verdict.checked_until else None
         return Bulletin(verdict.status, read_at, until, verdict.problems, [*latest.values()])
 
     def publish(self, backend: Backend) -> None:

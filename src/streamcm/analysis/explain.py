@@ -91,12 +91,11 @@ def explain(
     if alarm:
         since = alarm["since"].date()  # a gap starts at any moment
     query = Query(start, end, last, as_of, where=where, model=model)
-    timeline = source
-    if isinstance(timeline, Store):
-        timeline = timeline.viewed(lambda view: _read(view, query, since, baseline))
-    selection, settings = timeline.select(query), timeline.settings
+    if isinstance(source, Store):
+        source = source.viewed(lambda view: _read(view, query, since, baseline))
+    selection, settings = source.select(query), source.settings
     keys = [selection.key(name) for name in segment_names(settings.by if by is None else by)]
-    if metric == MONEY_MISSED.name and "amount" not in timeline.cells():
+    if metric == MONEY_MISSED.name and "amount" not in source.cells():
         raise InputError(f"metric is {metric!r}, but these rows were counted with no amounts")
     windows = selection.known()["window"]
     periods = _periods(
