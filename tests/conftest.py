@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
@@ -5,6 +7,7 @@ from hypothesis import settings
 from streamcm import Store
 from streamcm.cli import main
 
+os.environ.pop("STREAMCM_NOTIFY", None)  # no test may page a real team
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -13,11 +13,6 @@ from streamcm.values import times
 PINGS = "<!channel> <@U1> @everyone [pay](http://127.0.0.1/) <b>"
 
 
-@pytest.fixture(autouse=True)
-def no_urls_from_outside(monkeypatch):
-    monkeypatch.delenv("STREAMCM_NOTIFY", raising=False)
-
-
 @pytest.fixture
 def hook():
     with receiver() as server:
