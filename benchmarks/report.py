@@ -45,7 +45,7 @@ def simulate(store: streamcm.Store, days: int, per_day: int) -> None:
     store.compact()
 
 
-def _timed(name: str, run: Callable[[], object], repeats: int = 5) -> None:
+def _timed(name: str, run: Callable[[], object], repeats: int = 5) -> float:
     seconds = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -53,29 +53,31 @@ def _timed(name: str, run: Callable[[], object], repeats: int = 5) -> None:
         seconds.append(time.perf_counter() - started)
     median = statistics.median(seconds)
     print(f"  {name:<44}median {median:.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
+    return median
 
 
-def measure(days: int, per_day: int) -> None:
+def measure(days: int, per_day: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         store, page = streamcm.Store(Path(folder, "shops.cm")), Path(folder, "report.html")
         simulate(store, days, per_day)
         print(f"{days * per_day:,} simulated payments in {days * 24:,} hours and 200 segments")
         streamcm.write_report(store, page)  # the imports are timed with the command
-        _timed("write_report(store, path)", lambda: streamcm.write_report(store, page))
+        median = _timed("write_report(store, path)", lambda: streamcm.write_report(store, page))
         command = [sys.executable, "-m", "streamcm", "report", store.url, "-o", str(page)]
         _timed(
             "streamcm report, with the start of Python",
             lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL),
         )
         print(f"  The report has {page.stat().st_size:,} bytes.")
+    return median
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--per-day", type=int, default=10_000, help="payments a day")
     per_day = parser.parse_args().per_day
-    for days in (110, 1100):
-        measure(days, per_day)
+    tenth, whole = (measure(days, per_day) for days in (110, 1100))
+    print(f"Ten times the history takes {whole / tenth:.1f} times as long.")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def test_the_headline_is_since_the_fall_and_the_long_average_comes_last(page):
 
 def test_a_small_change_is_called_noise(page):
     timeline = add(add(Timeline("1d"), "2026-03-01", tp=8, fn=2), "2026-03-02", tp=7, fn=3)
-    assert "10.0 points below the usual 80.0%, within noise" in page(timeline).card("recall")
+    assert page(timeline).card("recall").endswith("Within noise of the usual 80.0%")
 
 
 def test_a_period_that_is_over_is_not_blamed_for_a_later_fall(page):
@@ -60,7 +60,7 @@ def test_a_provisional_recall_is_given_as_expected(page, payments):
 
 
 def test_missing_chargebacks_do_not_pass_for_an_improvement(page, payments):
-    assert "within noise" in page(payments.timeline(75), last="25d").card("recall")
+    assert "Within noise" in page(payments.timeline(75), last="25d").card("recall")
 
 
 def test_too_little_history_gives_no_recall(page, payments):

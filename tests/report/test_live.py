@@ -140,3 +140,8 @@ def test_it_is_read_afresh_and_outlasts_an_unreadable_store(store, serve):
     store.write(month(1, tp=1, fn=3))
     assert "50.0%" in visitor.page().card("recall")
     assert 'streamcm_rows{model="",outcome="tp"} 4.0' in visitor.fetch("/metrics")[1]
+
+
+def test_a_store_with_no_ids_says_why_it_lists_no_payments(store, serve):
+    store.write(month(1, tp=3, fn=1))
+    assert "only for a store that has ids" in serve(store).page("/?outcome=fn").text()

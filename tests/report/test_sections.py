@@ -115,3 +115,11 @@ def test_periods_that_are_too_many_to_draw_give_way_to_longer_ones(page):
     timeline = add(month(timeline=Timeline(), tp=1), "2026-04-12", tp=1)
     text = page(timeline, every="1h").text(".//section[@id='over-time']")
     assert "by day" in text and "too many to draw" in text
+
+
+def test_models_that_ran_side_by_side_are_compared(page):
+    timeline = month(
+        timeline=month(model="old", tp=60, fn=40, fp=9), model="new", tp=80, fn=20, fp=12
+    )
+    text = page(timeline).text(".//section[@class='comparison']")
+    assert re.match(r"old against new : worse .* Recall −20.0 points", text)

@@ -13,7 +13,7 @@ NAMES = ("alerts", "recall", "precision", "caught", "missed", "blocked")
 def stops(shown):
     """By threshold: the note, and each figure as the slider words it."""
     rows = json.loads(shown.root.find(".//script[@type='application/json']").text)
-    return {row[0]: {"note": row[1], **dict(zip(NAMES, row[2::2], strict=False))} for row in rows}
+    return {row[0]: {"note": row[1], **dict(zip(NAMES, row[2::3], strict=False))} for row in rows}
 
 
 def number(text):

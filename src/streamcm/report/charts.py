@@ -185,7 +185,8 @@ class Plotter:
     def _marks(self, model: Name, label: Any, metric: str) -> Iterator[Mark]:
         for row in self._alarms:
             is_mine = (row["model"], row.get("label"), row["metric"]) == (model, label, metric)
-            if is_mine and row["segment_by"] in (None, *(self._scope.query.where or ())):
+            came_to_nothing = row["level"] == "warning" and not row["ongoing"]
+            if is_mine and row["segment_by"] is None and not came_to_nothing:
                 for level, time in (
                     ("warning", row["warned_at"]),
                     (row["level"], row["raised_at"]),

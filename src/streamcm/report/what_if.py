@@ -42,7 +42,8 @@ class WhatIf(NamedTuple):
         return {at: texts[at] for at in sorted(chosen)}
 
     def texts(self) -> list[list[str]]:
-        """For each stop: its threshold, why a figure is unknown, and each value with its change."""
+        """For each stop: its threshold, why a figure is unknown, and each value with its range
+        and its change."""
         base, texts = self.stops[self.current], []
         for stop in self.stops:
             notes = [stop.figures[name].note for name in self.names if stop.figures[name].note]
@@ -52,10 +53,11 @@ class WhatIf(NamedTuple):
                 wording.threshold(stop.keys["threshold"]),
                 note and f"This cannot be known: {note}.",
             ]
-            row += [wording.rate(alerts), wording.difference("alerts", alerts, usual)]
+            row += [wording.rate(alerts), "", wording.difference("alerts", alerts, usual)]
             for name in self.names:
-                value, usual = stop.figures[name].value, base.figures[name].value
-                row += [wording.amount(name, value), wording.difference(name, value, usual)]
+                figure = stop.figures[name]
+                row += [wording.amount(name, figure.value), wording.interval(name, figure)]
+                row += [wording.difference(name, figure.value, base.figures[name].value)]
             texts.append(row)
         return texts
 
