@@ -123,3 +123,8 @@ def test_models_that_ran_side_by_side_are_compared(page):
     )
     text = page(timeline).text(".//section[@class='comparison']")
     assert re.match(r"old against new : worse .* Recall −20.0 points", text)
+
+
+def test_predictions_with_only_dates_fill_their_days(page):
+    shown = page(month(timeline=Timeline("1h"), tp=8, fn=2))
+    assert shown.texts(".//details[@id='volume-1-1-table']//tbody/tr")[-1] == "30 March 2026 10"

@@ -67,7 +67,7 @@ class Address:
             if name.startswith(_WHERE) and value and name.removeprefix(_WHERE) not in self.fixed
         }
         options["where"] = where | dict(self.fixed) or None
-        visit = self._visit(options.pop("ids", False))
+        visit = self._visit(bool(options.pop("ids", False)))
         contents = Contents(store, visit, **options)
         selection = contents.scope.timeline.select(Query(where=where))
         for by, value in where.items():

@@ -17,7 +17,7 @@ class Ranking(NamedTuple):
 
     readings: list[Reading]
     places: dict[str, list[int]]
-    count: int  # with those that there was no room for
+    total: int  # with those that there was no room for
     missed: float  # the money, in all of them
 
 

@@ -262,7 +262,7 @@ def _time_ticks(starts: Sequence[int], scope: Scope) -> list[tuple[float, str]]:
             dt.datetime(m // 12, m % 12 + 1, 1, tzinfo=scope.zone) for m in months if m % step == 0
         ]
         return [(times.instant(d, "time"), f"{d:%Y}" if d.month == 1 else f"{d:%b}") for d in days]
-    ticks = []
+    ticks: list[tuple[float, str]] = []
     for start in starts[:: math.ceil(len(starts) / 5)]:
         time = times.to_datetime(start).astimezone(scope.zone)
         is_day = time.time() == dt.time() or scope.charted.length > 5 * DAY

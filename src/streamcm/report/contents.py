@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streamcm import threads
@@ -50,16 +50,17 @@ class Contents:
         self.title, self.currency = title or "Model report", currency
         self.is_closed = end is not None and self.scope.period.end < self.scope.now
         self.visit, self.room, self._every, self._rules = visit, 1.0, every, rules
-        self.series, self.segments, self.what_if = map(
-            functools.cache, (self._series, self._segments, self._what_if)
-        )
+        self.series = functools.cache(self._series)
+        self.segments = functools.cache(self._segments)
+        self.what_if = functools.cache(self._what_if)
 
     def prepare(self) -> None:
         """Work out the dearest parts of the page side by side."""
         models = [each.model for each in self.standings]
         self.scope.since(self.recent).cells()
-        tasks = map(self.segments, self.scope.settings.by), map(self.what_if, models)
-        list(threads.in_order(list, tasks))
+        by = self.scope.settings.by
+        lanes: list[Iterator[Any]] = [map(self.segments, by), map(self.what_if, models)]
+        list(threads.in_order(list, lanes))
 
     @functools.cached_property
     def verdict(self) -> Verdict:

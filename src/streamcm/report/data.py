@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import pyarrow as pa
 
@@ -54,7 +55,7 @@ def as_json(report: Contents) -> str:
     instants = {"read_at": report.visit.clock, "newest_prediction": prediction}
     instants["newest_label"] = label
     status, lines = report.banner
-    document = {"status": status, "message": " ".join(lines)}
+    document: dict[str, Any] = {"status": status, "message": " ".join(lines)}
     document |= {name: None if at is None else times.iso(at) for name, at in instants.items()}
     tables = {name: rows(report) for name, rows in TABLES.items()}
     return json.dumps(

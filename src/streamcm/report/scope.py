@@ -79,10 +79,9 @@ class Scope:
             self.charted.start if selection.start is None else selection.start * step,
             self.charted.end if selection.end is None else selection.end * step,
         )
-        starts = cells["window"] * step
-        self.strays = int(
-            cells["n"][(starts < self.period.start) | (starts >= self.period.end)].sum()
-        )
+        made_at = cells["window"] * step
+        is_outside = (made_at < self.period.start) | (made_at >= self.period.end)
+        self.strays = int(cells["n"][is_outside].sum())
 
     def _without_strays(self, cells: Cells) -> Cells:
         starts = cells["window"] * self.settings.step
@@ -91,11 +90,16 @@ class Scope:
         return cells.where(past if past.any() else kept)
 
     def _extents(self, cells: Cells) -> dict[Name, Period]:
-        names, step = self.timeline.codebooks["model"].values, self.settings.step
-        windows = {c: cells["window"][cells["model"] == c] for c in np.unique(cells["model"])}
+        """Predictions that have only dates stand for whole days, however short the windows are."""
+        names, starts = (
+            self.timeline.codebooks["model"].values,
+            cells["window"] * self.settings.step,
+        )
+        length = self.settings.step if (starts % times.DAY).any() else times.DAY
+        by_model = {code: starts[cells["model"] == code] for code in np.unique(cells["model"])}
         return {
-            names[code]: Period(int(each.min()) * step, (int(each.max()) + 1) * step)
-            for code, each in windows.items()
+            names[code]: Period(int(each.min()), int(each.max()) + length)
+            for code, each in by_model.items()
         }
 
     def _narrowed(

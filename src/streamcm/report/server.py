@@ -79,9 +79,9 @@ class Server(ThreadingHTTPServer):
     def _report(self, path: str, address: Address) -> Reply:
         paths = ["data.json", *(f"{name}.csv" for name in TABLES)]
         if path and path not in paths:
-            known = {"Pages": ["/", "/metrics", *(f"/{each}" for each in paths)]}
+            pages = {"Pages": ["/", "/metrics", *(f"/{each}" for each in paths)]}
             return _refusal(
-                HTTPStatus.NOT_FOUND, "No such page", f"There is no /{path}.", known=known
+                HTTPStatus.NOT_FOUND, "No such page", f"There is no /{path}.", known=pages
             )
         try:
             contents = address.contents(self._store)

@@ -138,7 +138,7 @@ def overall(scope: Scope, models: Sequence[Name], period: Period) -> list[Readin
 
 def _over_classes(scope: Scope, classes: Sequence[Reading], period: Period) -> Mapping[str, Figure]:
     matrix = scope.matrix(classes[0].model, period)
-    ends = {
+    ends: dict[str, tuple[Any, ...]] = {
         "accuracy": (matrix.accuracy(), *matrix.interval("accuracy")),
         "macro_recall": (matrix.recall("macro"), *matrix.interval("recall", average="macro")),
         "macro_precision": (
@@ -147,7 +147,7 @@ def _over_classes(scope: Scope, classes: Sequence[Reading], period: Period) -> M
         ),
     }
     if scope.has_money:
-        ends["money_misclassified"] = sum(c.row["money_missed"] for c in classes), None, None  # type: ignore[assignment]
+        ends["money_misclassified"] = (sum(each.row["money_missed"] for each in classes),)
     seen = (c.figures["recall"] for c in classes if c.row["tp"] + c.row["fn"])
     if not matrix.n or any(figure.value is None for figure in seen):
         note = "the predicted classes are labelled at very different rates"
@@ -171,12 +171,11 @@ def banner(
     `silence` is the sentence on predictions that have stopped, if they have.
     """
     lines = list(dict.fromkeys([verdict.message, *verdict.problems]))[:5]
+    stopped = [silence] if silence else []
     if verdict.status in ("alarm", "warning"):
-        return Banner(verdict.status, lines + [silence] * bool(silence))
+        return Banner(verdict.status, lines + stopped)
     if scope.is_empty:
-        return Banner(
-            "insufficient", ["There are no predictions to report."] + [silence] * bool(silence)
-        )
+        return Banner("insufficient", ["There are no predictions to report.", *stopped])
     if silence:
         return Banner("stale", [silence, *verdict.problems[:4]])
     unknown = [

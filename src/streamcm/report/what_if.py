@@ -75,8 +75,8 @@ def what_if(scope: Scope, standing: Standing, typed: Sequence[float]) -> WhatIf 
         mature = Period(end, end).before(period.length).inside(scope.lives[model])
         for reading in scope.readings([model], mature):
             period, actual = mature, reading
-    bases = [actual.figures[name].basis for name in ("recall", "precision")]
-    basis = next((each for each in bases if each != "unknown"), "unknown")
+    recall, precision = actual.figures["recall"], actual.figures["precision"]
+    basis = precision.basis if recall.basis == "unknown" else recall.basis
     result = WhatIf(period, scope.days(model, period), basis)
 
     selection = scope.scored(model, period)
@@ -89,7 +89,7 @@ def what_if(scope: Scope, standing: Standing, typed: Sequence[float]) -> WhatIf 
     except InputError as error:
         return result._replace(refusal=str(error).partition(". For a")[0])
     if basis == "unknown":
-        return result._replace(refusal=actual.figures["precision"].note)
+        return result._replace(refusal=precision.note)
 
     edges = scope.settings.bins.edges
     above = np.cumsum(add_up(bins["bin"], bins["w"], scope.settings.bins.size)[::-1])[::-1][1:]
@@ -106,10 +106,9 @@ def _closest(edges: Array, alerts: Array, raised: float) -> int:
     """The store's threshold may have moved since, and a y_pred has none: go by the alerts, and
     among equals take the roundest."""
     gaps = np.abs(alerts - raised).round(3)
-    equals = np.flatnonzero(gaps == gaps.min()).tolist()
-    return int(
-        min(equals, key=lambda at: (len(wording.threshold(edges[at])), abs(2 * at - len(edges))))
-    )
+    equals: list[int] = np.flatnonzero(gaps == gaps.min()).tolist()
+    digits = {at: len(wording.threshold(float(edges[at]))) for at in equals}
+    return min(equals, key=lambda at: (digits[at], abs(2 * at - len(edges))))
 
 
 def _stops(edges: Array, used: int, typed: Sequence[float]) -> Array:
