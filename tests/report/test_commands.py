@@ -48,11 +48,18 @@ def test_a_local_server_answers_only_to_local_names(store, get):
     assert [get("/", Host=name)[0] for name in ("localhost:80", "site.invalid")] == [200, 403]
 
 
-def test_metrics_says_how_to_install_its_extra(get, monkeypatch):
-    monkeypatch.delitem(sys.modules, "streamcm.prometheus", raising=False)
-    monkeypatch.setitem(sys.modules, "prometheus_client.core", None)
-    status, text = get("/metrics")
-    assert status == 501 and "[prometheus]" in text
+@pytest.mark.integration
+def test_metrics_says_how_to_install_its_extra(store):
+    script = """
+import sys
+sys.modules["prometheus_client"] = None
+from streamcm import Store
+from streamcm.report.server import Server
+with Server(Store(sys.argv[1]), "127.0.0.1", 0, (), {}) as server:
+    print(*server.reply("/metrics", "")[:2])
+"""
+    reply = subprocess.check_output([sys.executable, "-c", script, store.url], text=True)
+    assert reply.startswith("501") and "[prometheus]" in reply
 
 
 @pytest.mark.integration

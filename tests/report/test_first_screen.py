@@ -164,6 +164,7 @@ def test_no_data_is_never_all_right(page, options):
     assert not shown.texts(".//section")
 
 
-def test_rows_that_weigh_nothing_have_no_ratios(page):
-    timeline = add(add(Timeline(), "2026-03-01", tp=1, w=[0]), "2026-03-09", tp=1, w=[0])
-    assert page(timeline).card("recall").startswith("Recall Not known")
+@pytest.mark.parametrize(("labels", "figure"), [([0, 1], "recall"), ([0, 1, 2], "accuracy")])
+def test_rows_that_weigh_nothing_have_no_ratios(page, labels, figure):
+    timeline = add(Timeline(labels=labels), "2026-03-01", tp=1, w=[0])
+    assert "Not known" in page(timeline).card(figure)

@@ -1,6 +1,7 @@
 """The first screen: the verdict, how fresh the data is, and each model now against its usual."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -149,11 +150,11 @@ def _over_classes(scope: Scope, classes: Sequence[Reading], period: Period) -> M
     if scope.has_money:
         ends["money_misclassified"] = (sum(each.row["money_missed"] for each in classes),)
     seen = (c.figures["recall"] for c in classes if c.row["tp"] + c.row["fn"])
-    if not matrix.n or any(figure.value is None for figure in seen):
+    if math.isnan(matrix.accuracy()):
+        return dict.fromkeys(ends, Figure("unknown", note="no prediction has a label"))
+    if any(figure.value is None for figure in seen):
         note = "the predicted classes are labelled at very different rates"
-        return dict.fromkeys(
-            ends, Figure("unknown", note=note if matrix.n else "no prediction has a label")
-        )
+        return dict.fromkeys(ends, Figure("unknown", note=note))
     is_open = classes[0].is_provisional
     return {name: Figure("so far" if is_open else "final", *each) for name, each in ends.items()}
 
