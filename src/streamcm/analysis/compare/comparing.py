@@ -91,7 +91,7 @@ def _with_delays(
 
 def _fields(figures: Estimates) -> dict[str, Any]:
     """Those of a Comparison, for the figures that say something."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, figure, share, limit in (
         ("recall", figures.recall, figures.recall, 1.0),
         ("precision", figures.precision, figures.precision, 1.0),

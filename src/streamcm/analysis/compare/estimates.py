@@ -194,7 +194,8 @@ class _Thinned:
         variance += squares[is_fraud].sum() / evidence.n[is_fraud].sum() / totals.prod()
         slope = influence**3 @ (squares * np.sqrt(squares / evidence.n)) / variance
         spread = self._dispersion(influence * sums, variances)
-        return Difference(*ratios.clip(0, 1).tolist(), spread * variance, spread * slope)
+        champion, challenger = ratios.clip(0, 1).tolist()
+        return Difference(champion, challenger, spread * variance, spread * slope)
 
     def _dispersion(self, influences: Array, variances: Array) -> float:
         """A card's frauds come together. The champion's history shows how much that adds to the
@@ -202,8 +203,9 @@ class _Thinned:
         before = max(arrival.dispersion for arrival in self._evidence.arrivals)
         block = self._evidence.age // BLOCK
         sums, expected = np.bincount(block, influences), np.bincount(block, variances)
-        blocks = float(divided(expected.sum() ** 2, expected @ expected, 1))
-        chi_square = blocks * float(divided(sums @ sums, expected.sum()))
+        total, squares = np.asarray(expected.sum()), np.asarray(expected @ expected)
+        blocks = float(divided(total**2, squares, 1))
+        chi_square = blocks * float(divided(sums @ sums, total))
         return max(before, (_TRUST * before + chi_square) / (_TRUST + blocks - 1))
 
 

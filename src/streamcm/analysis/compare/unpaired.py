@@ -40,8 +40,8 @@ def unpaired(period: Period, same_alerts: bool) -> tuple[Evidence, float | None]
         sums[1, was, was] -= moved
     sums[:, :, :, 0, ~period.traffic.all(0)] = 0
 
-    model, is_live, is_alert, age, truth, is_prompt = at = np.nonzero(sums[:, :, :, 0] > 0.5)
-    n, w, w2, money = np.moveaxis(sums, 3, 0)[:, *at].clip(0)
+    model, is_live, is_alert, age, truth, is_prompt = np.nonzero(sums[:, :, :, 0] > 0.5)
+    n, w, w2, money = sums[model, is_live, is_alert, :, age, truth, is_prompt].T.clip(0)
     is_scored = np.array([model == 0, model == 1])
     evidence = Evidence(
         age, truth + UNLABELLED, is_prompt == 1, is_live == 1, is_scored,
