@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from report.counted import month
@@ -23,6 +26,18 @@ def test_as_of_does_not_foresee_the_first_late_label():
     first = render(timeline, as_of="2026-03-03")
     timeline.update(1, 1, time="2026-04-01", label_time="2026-04-05")
     assert render(timeline, as_of="2026-03-03") == first
+
+
+def test_the_counts_are_freed_without_the_garbage_collector():
+    timeline = month(tp=8, fn=2)
+    gc.disable()
+    try:
+        render(timeline)
+        cells = weakref.ref(timeline.cells())
+        del timeline
+        assert cells() is None
+    finally:
+        gc.enable()
 
 
 def test_a_file_has_no_ids(store):

@@ -50,16 +50,14 @@ class Contents:
         self.title, self.currency = title or "Model report", currency
         self.is_closed = end is not None and self.scope.period.end < self.scope.now
         self.visit, self.room, self._every, self._rules = visit, 1.0, every, rules
-        self.series = functools.cache(self._series)
-        self.segments = functools.cache(self._segments)
-        self.what_if = functools.cache(self._what_if)
+        self._segments: dict[str, list[Reading]] = {}
+        self._what_ifs: dict[Name, WhatIf | None] = {}
 
     def prepare(self) -> None:
         """Work out the dearest parts of the page side by side."""
-        models = [each.model for each in self.standings]
-        self.scope.since(self.recent).cells()
-        by = self.scope.settings.by
-        lanes: list[Iterator[Any]] = [map(self.segments, by), map(self.what_if, models)]
+        by, standings = self.scope.settings.by, self.standings
+        self.scope.since(self.recent).cells()  # both need it
+        lanes: list[Iterator[Any]] = [map(self.segments, by), map(self.what_if, standings)]
         list(threads.in_order(list, lanes))
 
     @functools.cached_property
@@ -119,22 +117,29 @@ class Contents:
     def is_every_longer(self) -> bool:
         return self._every is not None and self.every != periods.Span.of(self._every, "every").text
 
-    def _series(self, every: str) -> list[Reading]:
-        readings = self.scope.readings(self.models, self.scope.charted, every)
+    def series(self) -> list[Reading]:
+        readings = self.scope.readings(self.models, self.scope.charted, self.every)
         return sorted(readings, key=lambda each: self.models.index(each.model))
 
-    def plotter(self) -> charts.Plotter:
-        return charts.Plotter(self.scope, self.series(self.every), self.every, self.incidents[:50])
+    def chart_groups(self) -> tuple[list[charts.Group], list[charts.Group]]:
+        """Those of recall and precision, and those of money and volume."""
+        plotter = charts.Plotter(self.scope, self.series(), self.every, self.incidents[:50])
+        return plotter.quality(), plotter.volume()
 
     def classes(self, model: Name) -> list[Reading]:
         """In the recent period, with the worst recall first."""
         readings = self.scope.readings([model], self.recent)
         return sorted(readings, key=lambda each: each.figures["recall"].high or 2)
 
-    def _segments(self, by: str) -> list[Reading]:
+    def segments(self, by: str) -> list[Reading]:
         """Of the recent period. A class that a segment never has or predicts is left out."""
-        readings = self.scope.readings(self.models, self.recent, by=by)
-        return [r for r in readings if self.scope.is_binary or r.row["alerts"] or r.row["fn"]]
+        if by not in self._segments:
+            self._segments[by] = [
+                each
+                for each in self.scope.readings(self.models, self.recent, by=by)
+                if self.scope.is_binary or each.row["alerts"] or each.row["fn"]
+            ]
+        return self._segments[by]
 
     def ranking(self, model: Name, by: str) -> breakdowns.Ranking | None:
         segments = [each for each in self.segments(by) if each.model == model]
@@ -146,9 +151,10 @@ class Contents:
     def matrix(self, model: Name) -> breakdowns.Matrix | None:
         return breakdowns.matrix(self.scope, model, self.scope.period)
 
-    def _what_if(self, model: Name) -> WhatIf | None:
-        (mine,) = (each for each in self.standings if each.model == model)
-        return what_if(self.scope, mine, self.visit.thresholds) if self.scope.is_binary else None
+    def what_if(self, of: Standing) -> WhatIf | None:
+        if self.scope.is_binary and of.model not in self._what_ifs:
+            self._what_ifs[of.model] = what_if(self.scope, of, self.visit.thresholds)
+        return self._what_ifs.get(of.model)
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:

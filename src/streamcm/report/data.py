@@ -25,7 +25,7 @@ def _causes(report: Contents) -> list[Row]:
 
 
 def _thresholds(report: Contents) -> list[Row]:
-    what_ifs = (report.what_if(each.model) for each in report.standings)
+    what_ifs = map(report.what_if, report.standings)
     return _records(*(each.stops for each in what_ifs if each))
 
 
@@ -33,7 +33,7 @@ TABLES: frozendict[str, Callable[[Contents], list[Row]]] = frozendict(
     now=lambda report: _records(each.now for each in report.standings),
     usual=lambda report: _records(each.usual for each in report.standings),
     whole=lambda report: _records(report.wholes),
-    series=lambda report: _records(report.series(report.every)),
+    series=lambda report: _records(report.series()),
     alarms=lambda report: report.incidents,
     causes=_causes,
     comparisons=lambda report: [vars(each) for each in report.comparisons],

@@ -4,6 +4,7 @@ import errno
 import functools
 import importlib.metadata
 import os
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -79,9 +80,9 @@ def page(contents: Contents, address: Address | None = None) -> str:
     """With an `address` it is the live page."""
     if not contents.scope.is_empty:
         contents.prepare()
-    return fill(
-        "report.html", report=contents, scope=contents.scope, title=contents.title, live=address
-    )
+    # A template's variables end up in reference cycles, which must not keep the counts in memory.
+    report, scope = weakref.proxy(contents), weakref.proxy(contents.scope)
+    return fill("report.html", report=report, scope=scope, title=contents.title, live=address)
 
 
 def fill(template: str, **values: Any) -> str:

@@ -63,7 +63,7 @@ class Scope:
         self.settings, step = selection.settings, selection.settings.step
         self.now, self.reached = selection.now * step, selection.reached
         self.is_binary = len(self.settings.labels) == 2
-        self._wholes, self._read = self._narrowed(self.timeline), functools.cache(self._read_from)
+        self._wholes, self._reads = self._narrowed(self.timeline), dict[int, Timeline]()
 
         everything = self._wholes.select(Query(as_of=query.as_of, where=query.where))
         self.known = everything.decisions(None, [])
@@ -172,15 +172,14 @@ class Scope:
 
     def since(self, period: Period) -> Timeline:
         """With all that it takes to judge the period: earlier history, and what came later."""
-        return self._read(self._history_start(period))
+        if not isinstance(self.source, Store):
+            return self.source
+        if (start := self._history_start(period)) not in self._reads:
+            self._reads[start] = self.source.read(times.to_datetime(start))
+        return self._reads[start]
 
     def scored(self, model: Name, period: Period) -> Selection:
         return self.since(period).select(Query(**self.choices([model], period)))
-
-    def _read_from(self, start: int) -> Timeline:
-        if isinstance(self.source, Store):
-            return self.source.read(times.to_datetime(start))
-        return self.source
 
     def _history_start(self, period: Period) -> int:
         return Period(min(period.start, self.now), 0).before(history_needed(self.settings)).start
