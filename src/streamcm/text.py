@@ -19,6 +19,14 @@ def count(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
 
 
+def several(number: int, noun: str) -> str:
+    """
+    >>> several(1, "file"), several(1200, "file")
+    ('1 file', '1,200 files')
+    """
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def proportion(value: float | None) -> str:
     return "-" if value is None or value != value else f"{value:.3f}"
 

@@ -9,6 +9,7 @@ lazy import pyarrow as pa
 import streamcm
 from streamcm.cli import options, output
 from streamcm.errors import InputError
+from streamcm.text import several
 lazy from streamcm.ingesting.input import opened, stated
 lazy from streamcm.values.ids import as_ids
 lazy from streamcm.values.labels import from_option
@@ -31,7 +32,7 @@ def _confirm(what: str, yes: bool) -> None:
     "--format", "style", type=click.Choice(["table", "json"]), default="table", show_default=True
 )
 def info(store: str, style: str) -> None:
-    """Show a store's settings, models, sources and size, and how fresh it is."""
+    """Show a store's settings, models, sources, size and freshness."""
     about = streamcm.Store(store).info()
     click.echo(about.to_json() if style == "json" else str(about))
 
@@ -44,7 +45,7 @@ def info(store: str, style: str) -> None:
 @options.where
 @_yes
 def delete(store: str, yes: bool, **choices: Any) -> None:
-    """Take a period's predictions out of a store, however they were written.
+    """Take a period's predictions out of a store.
 
     The right data can then be ingested. Merging a store again does not bring them back.
     """
@@ -77,12 +78,14 @@ def forget(store: str, files: tuple[str, ...], id: str, yes: bool, **spelling: A
     target, ids = streamcm.Store(store), pa.chunked_array(parts, pa.string()).unique()
     held = target.forget(ids, dry_run=True)
     _confirm(
-        f"erase {len(ids):,} ids, of which the store has {held.ids:,} in {held.rows:,} logged rows",
+        f"erase {several(len(ids), 'id')}, of which the store has {held.ids:,} "
+        f"in {several(held.rows, 'logged row')}",
         yes,
     )
     gone = target.forget(ids)
     output.say(
-        f"{store}: erased {gone.ids:,} of {len(ids):,} ids from {gone.rows:,} logged rows; no count changed"
+        f"{store}: erased {gone.ids:,} of {several(len(ids), 'id')} "
+        f"from {several(gone.rows, 'logged row')}; no count changed"
     )
 
 

@@ -178,7 +178,7 @@ def ingest(store: str, files: tuple[str, ...], **given: Any) -> None:
 @options.labels
 @options.spelling
 def label(store: str, files: tuple[str, ...], **given: Any) -> None:
-    """Add late labels to the predictions that were logged with the same ids.
+    """Add late labels to logged predictions, by their ids.
 
     They may come in any order, twice, or before their predictions. The latest label wins.
     """

@@ -12,7 +12,7 @@ lazy from streamcm import demo as story
 @click.command()
 @click.argument("folder", metavar="[DIR]", default="streamcm-demo", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
-    """Catch a fall in recall that late labels hide, on simulated payments."""
+    """Catch a hidden fall in recall, on simulated payments."""
 
     with output.progress("Simulating"):
         store, lines = story.run(folder)

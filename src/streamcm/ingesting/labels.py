@@ -62,7 +62,7 @@ class Labels:
             change.log(added, known)
             strangers += unmatched["id"][: _SAMPLE - len(strangers)].tolist()
         counts = tally["new"], tally["known"], tally["changed"]
-        lines = [tallied(tally, "labels"), f"unmatched: {tally['unmatched']:,}"]
+        lines = [tallied(tally, "label"), f"unmatched: {tally['unmatched']:,}"]
         if strangers:
             lines[-1] += f" have no prediction so far, such as {_some(strangers)}"
         if tally["unmatched"] > sum(counts) / 2:

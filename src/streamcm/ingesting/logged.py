@@ -19,6 +19,7 @@ from streamcm.store.log_rows import constant, in_order
 from streamcm.store.overlap import Offer
 from streamcm.store.samples import share_rows
 from streamcm.store.transaction import Transaction
+from streamcm.text import several
 from streamcm.timeline.settings import recoding
 from streamcm.values import times
 from streamcm.values.ids import as_ids
@@ -138,7 +139,7 @@ class Predictions:
             tally[k] for k in ("new", "known", "changed")
         )
         tally["known"] += left_out
-        lines = [tallied(tally, "rows")]
+        lines = [tallied(tally, "row")]
         if replaced := sum(offer.replaced for offer in offers):
             lines.append(f"They take the place of {replaced:,} rows that were counted without ids.")
         if left_out:
@@ -162,5 +163,7 @@ class Predictions:
 
 def tallied(tally: news.Tally, what: str) -> str:
     new, known, changed = tally["new"], tally["known"], tally["changed"]
-    line = f"{new + known + changed:,} {what}: {new:,} new, {known:,} known, {changed:,} changed"
+    line = (
+        f"{several(new + known + changed, what)}: {new:,} new, {known:,} known, {changed:,} changed"
+    )
     return line if new or changed else f"{line}; nothing changed"

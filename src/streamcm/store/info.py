@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from streamcm import text
 from streamcm.counts.cells import Cells
 from streamcm.store import totals
 from streamcm.store.head import IDS
 from streamcm.store.sources import FILES, KEYS, OURS, STREAMS
 from streamcm.store.view import View
+from streamcm.text import printable, several
 from streamcm.values import times
 
 _LISTED = 5  # the newest files, and keys
@@ -66,10 +66,11 @@ class Info:
             ),
             (
                 "sources",
-                f"{len(self.files):,} files, {len(self.keys):,} keys, {self.merged_stores:,} merged stores",
+                f"{several(len(self.files), 'file')}, {several(len(self.keys), 'key')}, "
+                + several(self.merged_stores, "merged store"),
             ),
             *(
-                ("file", f"{f['name']}: {f['rows']:,} rows{_span(f)}")
+                ("file", f"{f['name']}: {several(f['rows'], 'row')}{_span(f)}")
                 for f in self.files[-_LISTED:]
             ),
             (
@@ -87,7 +88,7 @@ class Info:
             )
         lines.append(("size", f"{self.bytes / 1e6:,.1f} MB"))
         width = max(len(name) for name, _ in lines)
-        return "\n".join(f"{name:{width}}  {text.printable(value)}" for name, value in lines)
+        return "\n".join(f"{name:{width}}  {printable(value)}" for name, value in lines)
 
 
 def _span(of: dict[str, Any]) -> str:
@@ -100,7 +101,9 @@ def _span(of: dict[str, Any]) -> str:
 
 def _model(model: dict[str, Any]) -> str:
     threshold = "" if model["threshold"] is None else f" at threshold {model['threshold']:g}"
-    return f"{model['model'] or '(unnamed)'}{threshold}: {model['rows']:,} rows{_span(model)}"
+    return (
+        f"{model['model'] or '(unnamed)'}{threshold}: {several(model['rows'], 'row')}{_span(model)}"
+    )
 
 
 def _aged(time: dt.datetime | None) -> str:
@@ -108,7 +111,7 @@ def _aged(time: dt.datetime | None) -> str:
         return "none"
     hours = (times.to_datetime(times.now()) - time) / dt.timedelta(hours=1)
     return f"{time:%Y-%m-%d %H:%M} UTC, " + (
-        f"{hours:.0f} hours ago" if hours < 48 else f"{hours / 24:,.0f} days ago"
+        f"{several(round(hours), 'hour')} ago" if hours < 48 else f"{hours / 24:,.0f} days ago"
     )
 
 

@@ -16,6 +16,7 @@ from streamcm.store.join import last_of
 from streamcm.store.kinship import Candidate
 from streamcm.store.samples import Sample
 from streamcm.store.sources import OURS, Cut, Origin, Source
+from streamcm.text import several
 from streamcm.values import times
 from streamcm.values.columns import Array
 
@@ -205,7 +206,7 @@ class Admission:
         )
         offer.rows = rows
         offer.outcome = (
-            f"took {rows:,} rows"
+            f"took {several(rows, 'row')}"
             + f" in place of {offer.replaced:,} earlier ones" * bool(offer.replaced)
         )
         if left_out:
