@@ -245,7 +245,7 @@ def test_a_hung_store_delays_the_end_only_until_the_limit(job):
         signal.raise_signal(signal.SIGTERM)
     """
     status, _, err = outcome(job(code))
-    assert (status, "1 rows are not written" in err) == (-signal.SIGTERM, True)
+    assert (status, "1 row is not written" in err) == (-signal.SIGTERM, True)
 
 
 APP = """

@@ -179,7 +179,7 @@ def test_a_full_disk_keeps_the_counts_and_shows_in_health(store, disk, caplog):
 
     disk.fault = full
     monitor.update(0, 0)
-    with pytest.raises(StoreError, match="1 rows are not written"):
+    with pytest.raises(StoreError, match="1 row is not written"):
         monitor.close()
     disk.fault = None
     monitor.close()

@@ -133,8 +133,8 @@ class Writer:
         return seconds if seconds > min(max(3 * self._flush_every, 2), PATIENCE) else 0
 
     def unwritten(self) -> str:
-        rows = f"{self.backlog.unwritten:,} rows"
-        return f"{rows} are not written to {self._store.url}: {self._last_error}"
+        rows = self.backlog.unwritten
+        return f"{rows:,} {'row is' if rows == 1 else 'rows are'} not written to {self._store.url}: {self._last_error}"
 
     def losses(self) -> list[str]:
         reasons = {
