@@ -26,6 +26,7 @@ def demo(tmp_path_factory):
     return folder, done.stdout
 
 
+@pytest.mark.integration
 def test_the_demo_catches_the_fall_that_late_labels_hide(demo):
     folder, output = demo
     before, after = map(float, re.search(r"fell from (\S+) to (\d\.\d+)", output).groups())
@@ -37,6 +38,7 @@ def test_the_demo_catches_the_fall_that_late_labels_hide(demo):
     assert "Recall of model v7 has fallen" in (folder / "streamcm-demo/report.html").read_text()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )

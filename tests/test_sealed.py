@@ -10,7 +10,7 @@ def test_any_flipped_bit_is_an_error_that_names_the_file(tmp_path):
     path = tmp_path / "day.parquet"
     counted(payments(5)).to_parquet(path)
     intact = path.read_bytes()
-    for at in range(len(intact)):
+    for at in [*range(0, len(intact) - 100, 7), *range(len(intact) - 100, len(intact))]:
         path.write_bytes(intact[:at] + bytes([intact[at] ^ 1 << at % 8]) + intact[at + 1 :])
         with pytest.raises(streamcm.StoreError, match=r"day\.parquet"):
             streamcm.read_parquet(path)

@@ -25,6 +25,7 @@ def spread(results, name):
     return np.sqrt(np.mean(errors**2) / np.mean((widths / 3.92) ** 2))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("design", [trials.shadow, trials.split])
 def test_intervals_are_neither_too_narrow_nor_too_wide(design):
     results = runs(24, GAIN, design=design)

@@ -179,6 +179,7 @@ def test_a_writer_that_stalls_over_a_compaction_cannot_reuse_a_key(store, monkey
     assert counts(store) == A
 
 
+@pytest.mark.integration
 def test_readers_see_consistent_totals_among_writers_and_compactors(store):
     store.write(timeline_of(A))
     done, seen, errors = threading.Event(), [], []
