@@ -79,7 +79,7 @@ def _known(ledger: Ledger, kind: int, horizon: int) -> Array:
         known[day:] = Delays.learn(ledger.until(day), kind, horizon).share[
             _EDGES[:-1].clip(0, horizon - 1)
         ]
-    return known
+    return np.asarray(known)
 
 
 def _beyond(
@@ -99,7 +99,7 @@ def _beyond(
         series, days = np.nonzero(
             np.diff(latest(starts) > latest(ends), axis=0, prepend=False, append=False).T
         )
-        for at, start, stop in zip(series[::2], days[::2], days[1::2], strict=True):
+        for at, start, stop in np.transpose([series[::2], days[::2], days[1::2]]).tolist():
             last = latest(starts[:stop, at])[-1]
             since = max(start + 1 - length[start, at], (watch.ledger.rows[:, at] > 0).argmax())
             is_over = stop < watch.ledger.days

@@ -83,19 +83,20 @@ class _Inspection:
         self._settings, self._models = selection.settings, selection.codes("model")
         self._first = history.start * self._settings.step // DAY
         self._rules, self._horizon = rules, horizon(self._settings)
-        self._is_lost = np.zeros(history.serving.shape, bool)  # by day and whole: in a gap
+        self._wholes = len(history.groups[0]["line"])
+        self._is_lost: Array = np.zeros((history.days, self._wholes), np.bool_)  # in a gap
         labels = self._settings.labels
         self._labels = range(len(labels)) if len(labels) > 2 else [self._settings.positive]
 
     def gaps(self, cells: Cells, reached: int) -> None:
-        wholes = [at for at in range(self._is_lost.shape[1]) if self._is_chosen(at, 0, NEVER)]
+        wholes = [at for at in range(self._wholes) if self._is_chosen(at, 0, NEVER)]
         incidents = list(gaps.find(self._history, cells, wholes, reached))
         for gap in incidents:
             self._is_lost[int(gap.since) : int(np.ceil(gap.decided_by)), gap.series] = True
         self._report(incidents, None)
 
     def classes(self, parts_from: int) -> None:
-        is_tested = np.zeros(self._is_lost.shape[1], bool)
+        is_tested: Array = np.zeros(self._wholes, np.bool_)
         for label in self._labels:
             ledger = self._history.ledger_of(label)
             is_live, wholes = ledger.rows.cumsum(0) >= ENOUGH, np.arange(ledger.wholes)
@@ -162,7 +163,7 @@ class _Inspection:
             series = np.append(wholes, some)
             follower = self._follower(ledger, series, is_live[:, parts], start)
             own = self._incidents(follower, np.arange(len(wholes), len(series)))
-            return [dataclasses.replace(x.later(start), series=series[x.series]) for x in own]
+            return [dataclasses.replace(x.later(start), series=int(series[x.series])) for x in own]
 
         batches = (parts[at : at + _AT_ONCE] for at in range(0, len(parts), _AT_ONCE))
         return itertools.chain.from_iterable(threads.in_order(incidents, batches))

@@ -56,4 +56,4 @@ def _is_new(ledger: Ledger, passed: Array, start: int) -> Array:
     """Whether there have lately been two weeks' worth of late misses with none of these negatives."""
     was_unreviewed = (trailing(passed, 14) <= 1) & (ledger.late_labels(MISSED) > 0)
     was_unreviewed[:start] = False
-    return trailing(was_unreviewed, _NEW) >= 14
+    return np.asarray(trailing(was_unreviewed, _NEW) >= 14)

@@ -1,6 +1,7 @@
 """Where provisional figures will end up: the model's days, shared out over a table's rows."""
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,12 +77,12 @@ class Expectation:
             x[inside] for x in (row, outcome, is_false, layer, day, series)
         )
         outlook, at = history.outlook, (layer, day, series)
-        shape = (layer.max(initial=0) + 1, history.days, history.ledger.size)
+        shape = (int(layer.max(initial=0)) + 1, history.days, history.ledger.size)
         w, is_alert = cells["w"], outcome >= BLOCKED
 
         def daily(values: Array) -> Array:
             index = np.ravel_multi_index(at, shape)
-            return np.bincount(index, values, np.prod(shape)).reshape(shape)
+            return np.bincount(index, values, math.prod(shape)).reshape(shape)
 
         # On the day of a handover, a model that is chosen alone has only a part of its line's rows.
         chosen = divided(daily(cells["n"])[0], history.ledger.rows)
