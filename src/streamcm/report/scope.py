@@ -178,8 +178,12 @@ class Scope:
             self._reads[start] = self.source.read(times.to_datetime(start))
         return self._reads[start]
 
-    def scored(self, model: Name, period: Period) -> Selection:
-        return self.since(period).select(Query(**self.choices([model], period)))
+    def scored(self, model: Name, period: Period, *, learns: bool) -> Selection:
+        """With the period's score cells and, if it `learns`, those that expected values need."""
+        timeline = self.since(period)
+        if isinstance(self.source, Store) and not learns:
+            timeline = self.source.read(**period.bounds())
+        return timeline.select(Query(**self.choices([model], period)))
 
     def _history_start(self, period: Period) -> int:
         return Period(min(period.start, self.now), 0).before(history_needed(self.settings)).start

@@ -79,7 +79,7 @@ def what_if(scope: Scope, standing: Standing, typed: Sequence[float]) -> WhatIf 
     basis = precision.basis if recall.basis == "unknown" else recall.basis
     result = WhatIf(period, scope.days(model, period), basis)
 
-    selection = scope.scored(model, period)
+    selection = scope.scored(model, period, learns=False)
     bins = selection.score_bins()
     if not bins["n"].sum():
         return None
@@ -95,6 +95,8 @@ def what_if(scope: Scope, standing: Standing, typed: Sequence[float]) -> WhatIf 
     above = np.cumsum(add_up(bins["bin"], bins["w"], scope.settings.bins.size)[::-1])[::-1][1:]
     used = _closest(edges, above, actual.row["alerts"])
     chosen = _stops(edges, used, typed)
+    if basis == "expected":
+        selection = scope.scored(model, period, learns=True)
     stops = _readings(scope, selection, edges[chosen].tolist(), actual)
     current = int(np.searchsorted(chosen, used))
     return result._replace(
