@@ -57,3 +57,11 @@ def counted(table, weighted=False, **settings):
         w=table["weight"] if weighted else None,
     )
     return timeline
+
+
+def between(table, start, end):
+    """The payments from one day and time of March 2026 to another."""
+    time = table["ts"].to_numpy()
+    return table.filter(
+        (time >= np.datetime64(f"2026-03-{start}")) & (time < np.datetime64(f"2026-03-{end}"))
+    )

@@ -136,7 +136,7 @@ class Sealed:
         file = pq.ParquetFile(
             pa.BufferReader(pa.py_buffer(data)),
             metadata=self.metadata,
-            read_dictionary=dictionaries,
+            read_dictionary=[name for name in dictionaries if name in group.columns],
             pre_buffer=False,
         )
         wanted = group.columns if columns is None else columns

@@ -239,3 +239,10 @@ def test_prune_and_export_refuse_what_would_do_harm(full):
         full.prune("2999-01-01")
     with pytest.raises(ValueError, match="inside the store"):
         full.export(Path(full.url, "counts", "s-0-0.parquet"))
+
+
+def test_many_score_cells_of_an_unnamed_model_can_be_rewritten(store):
+    table = payments(150_000, days=30)
+    streamcm.ingest(store, table, time="ts", y_score="score", y_true="is_fraud", threshold=0.5)
+    gone = store.delete("2026-03-02", "2026-03-03")
+    assert store.read().scores().n == len(table) - gone < len(table)

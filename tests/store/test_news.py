@@ -1,6 +1,7 @@
 """Exports with ids that come again: with other options, other labels or other payments."""
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import counts, snapshot
 
@@ -167,3 +168,17 @@ def test_a_joined_table_gains_labels_with_their_own_times(store):
         1,
         2,
     ]
+
+
+def test_one_file_of_an_export_is_saved_again_with_other_labels(store, tmp_path):
+    def save(day, label):
+        table = pa.table({"id": [day], "ts": [f"2026-03-0{day}T09:14:07Z"], "y": [label], "p": [0]})
+        pq.write_table(table, path := tmp_path / f"{day}.parquet")
+        return path
+
+    columns = {"id": "id", "time": "ts", "y_true": "y", "y_pred": "p"}
+    streamcm.ingest(store, [save(1, 0), save(2, 0)], **columns)
+    for label in (1, 0, 1):
+        assert streamcm.ingest(store, save(1, label), **columns).changed == 1
+        assert streamcm.ingest(store, save(1, label), **columns).changed == 0
+        assert counts(store) == [[2 - label, 0], [label, 0]]

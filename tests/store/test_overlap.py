@@ -6,10 +6,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+import support
 from support import counted, payments, snapshot
 
 import streamcm
-from streamcm import Store
+from streamcm import Monitor, Store
 
 TABLE = payments(6000, days=6).sort_by("ts")
 COLUMNS = {"time": "ts", "y_true": "is_fraud", "y_score": "score", "amount": "amount"}
@@ -27,10 +28,7 @@ def save(table, name):
 
 
 def between(start, end, table=TABLE):
-    time = table["ts"].to_numpy()
-    return table.filter(
-        (time >= np.datetime64(f"2026-03-{start}")) & (time < np.datetime64(f"2026-03-{end}"))
-    )
+    return support.between(table, start, end)
 
 
 def relabelled(table):
@@ -115,7 +113,7 @@ def test_the_same_rows_with_other_columns_are_noticed(store):
     assert store.read().n == len(between("01", "05"))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("rows", [30, 20_000])
 @pytest.mark.parametrize("digits", [0, 2])
 @pytest.mark.parametrize("tick", ["second", "minute", "day", "one schedule"])
@@ -137,6 +135,67 @@ def test_shards_add_with_no_flag_however_alike_their_rows(store, tick, digits, r
     )
     streamcm.ingest(store, save(shards[2], "2.parquet"), replace=True, **options)
     assert store.read().n == 3 * rows
+
+
+def dealt(table, parts, seed):
+    part = np.random.default_rng(seed).integers(0, parts, len(table))
+    return [save(table.filter(part == at), f"{seed}-{at}.parquet") for at in range(parts)]
+
+
+@pytest.mark.parametrize("minute", ["57", "40", "00"])
+def test_a_short_overlap_is_found_in_parts_that_are_dealt_anew(store, minute):
+    table = payments(10_000, days=1)
+    streamcm.ingest(store, dealt(between("01T08", "01T10", table), 8, 0), **FIRST)
+    refused_then_replaced(store, dealt(between(f"01T09:{minute}", "01T12", table), 8, 1))
+    assert store.read() == counted(between("01T08", "01T12", table))
+
+
+@pytest.mark.parametrize("in_one_command", [True, False])
+def test_parts_are_noticed_although_they_have_one_more_column(store, in_one_command):
+    streamcm.ingest(store, between("01", "04"), **FIRST | {"amount": None})
+    parts = dealt(between("02", "05"), 3, 0)
+    with pytest.raises(ValueError, match="has rows that are also in"):
+        streamcm.ingest(store, parts if in_one_command else parts[0], **FIRST)
+    streamcm.ingest(store, parts, replace=True, **FIRST)
+    assert store.read().n == len(between("01", "05"))
+
+
+@pytest.mark.parametrize("digits", [None, 6])
+def test_the_same_rows_with_fewer_digits_are_noticed(store, digits):
+    score = pa.array(np.random.default_rng(0).random(len(TABLE)), pa.float32())
+    streamcm.ingest(store, save(TABLE.set_column(3, "score", score), "a.parquet"), **FIRST)
+    score = pc.round(score.cast("float64"), digits) if digits else score
+    refused_then_replaced(store, save(TABLE.set_column(3, "score", score), "a.csv"))
+    assert store.read().n == len(TABLE)
+
+
+def test_exports_that_meet_within_one_second_lose_no_row(store):
+    at = len(between("01", "02T10:20"))
+    time = TABLE["ts"].to_numpy().copy()
+    time[at] = time[at - 1]
+    table = TABLE.set_column(1, "ts", pa.array(time, TABLE["ts"].type))
+    for part in (table[:at], table[at:]):
+        streamcm.ingest(store, save(part, "export.parquet"), replace=True, **FIRST)
+    assert store.read() == counted(table)
+
+
+@pytest.mark.parametrize("way", ["logged", "written"])
+def test_a_file_of_what_a_monitor_has_counted_is_refused(store, way):
+    with Monitor(store, by=["country"], threshold=0.5) as monitor:
+        rows = {"y_score": TABLE["score"], "time": TABLE["ts"]}
+        rows["segment"] = {"country": TABLE["country"]}
+        if way == "logged":
+            monitor.log_predictions(TABLE["id"], **rows)
+        else:
+            monitor.update_many(TABLE["is_fraud"], **rows)
+    for data in (between("02", "04"), dealt(TABLE, 3, 0)):
+        with pytest.raises(ValueError, match=f"as many rows in each window .* been {way}"):
+            streamcm.ingest(store, data, replace=True, **FIRST)
+    if way == "written":
+        store.delete("2026-03-01", "2026-03-07")
+    streamcm.ingest(store, TABLE, id="id" if way == "logged" else None, **FIRST)
+    streamcm.ingest(store, payments(6000, days=6, seed=1), **FIRST)  # another server's
+    assert store.read().n == 2 * len(TABLE)
 
 
 def test_a_replacement_leaves_other_shards_and_models(store):

@@ -54,6 +54,16 @@ def _news(
     return news.predictions(change.logs, rows, known, replace_before, tally), known
 
 
+def _overwritten(offer: Offer, earlier: Sequence[sources.Source]) -> list[sources.Origin]:
+    """Other contents that its path has had, and that reached no further in time."""
+    new = offer.origin
+    return [
+        old.origin for old in earlier
+        if old.origin and old.sample and new.path and old.origin.path == new.path
+        and old.origin.content != new.content and old.sample.last <= offer.sample.last
+    ]  # fmt: skip
+
+
 class Predictions:
     """Making one reads the files."""
 
@@ -94,19 +104,25 @@ class Predictions:
             known_at = self._known_at or min(
                 max(o.sample.last for o in files.values()), times.now()
             )
+            dates = {s: self._date(offer, known_at, earlier) for s, offer in files.items()}
             began = times.now() if own.mode.replace else None
             parts = (
                 rows
-                for item in files.items()
-                for rows in self._rows(change, *item, known_at, earlier)
+                for source, offer in files.items()
+                for rows in self._rows(change, source, offer, dates[source], earlier)
             )
             change.log_all(_news(change, rows, began, tally) for rows in in_logs(parts))
-            for offer in files.values():
+            for source, offer in files.items():
                 if offer.key and "y_true" in own.given.names:
                     stored = admission.known[offer.key]
-                    change.put(stored.with_origin(offer.origin._replace(known_at=known_at)))
+                    change.put(stored.with_origin(offer.origin._replace(known_at=dates[source])))
         own.remember(change, offers.values() if tally["new"] or tally["changed"] else ())
         return self._taken(tally, list(offers.values()), change.head.unmatched)
+
+    def _date(self, offer: Offer, known_at: int, earlier: Sequence[sources.Source]) -> int:
+        """A file is no older than what it has overwritten, unless the user says so."""
+        dates = [old.known_at or 0 for old in _overwritten(offer, earlier)]
+        return self._known_at or max([known_at, *dates])
 
     def _rows(
         self,
@@ -125,10 +141,11 @@ class Predictions:
             if s.origin and s.sample and (s.origin.known_at or 0) > known_at
             and (share_rows(s.sample, offer.sample) or {*s.sample.edges} & {*offer.sample.edges})
         ]  # fmt: skip
+        is_repeat = offer.key is None and not _overwritten(offer, earlier)
         for rows in fetched(self._spill, self._places[source]):
             rows = recode(own.without(rows, offer.excluded))
             if "y_true" in own.given.names:
-                stale = np.full(len(rows), offer.key is None and self._known_at is None)
+                stale = np.full(len(rows), is_repeat and self._known_at is None)
                 for sample in later:
                     stale |= (rows["time"] >= sample.first) & (rows["time"] <= sample.last)
                 rows = rows.replace({"known": constant(known_at, len(rows)), "stale": stale})

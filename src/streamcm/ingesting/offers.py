@@ -9,7 +9,7 @@ import numpy as np
 from streamcm.counts.rows import Rows
 from streamcm.ingesting.input import Input
 from streamcm.readers import Source
-from streamcm.store import format1
+from streamcm.store import format1, unsampled
 from streamcm.store.hashing import fingerprint
 from streamcm.store.head import newest
 from streamcm.store.overlap import Admission, Offer, Span
@@ -130,7 +130,8 @@ class Offers:
             for offer in offers.values()
             for end in (offer.sample.first, offer.sample.last)
         ]
-        before = change.view.sources(FILES, (min(ends, default=0), max(ends, default=0) + 1))
+        windows = min(ends, default=0), max(ends, default=0) + 1
+        before = change.view.sources(FILES, windows)
         old = {
             s.origin.content: s
             for s in before.values()
@@ -143,6 +144,8 @@ class Offers:
                 offer.origin = offer.origin._replace(content=content)
         admission = Admission(dict(before), step, self.mode.replace, self.mode.append)
         admission.admit(list(offers.values()))
+        if not self.mode.append:
+            unsampled.check(change, [o for o in offers.values() if o.key], windows, before)
         for key, stored in admission.known.items():
             if key not in before or admission.cuts[key]:
                 change.put(stored)

@@ -48,6 +48,7 @@ class Head:
     pruned_unkeyed: int | None = None  # the same for format 1, which kept no source for their cells
     passed_over: int = 0  # predictions that were logged for a time that was pruned already
     keep_ids: int | None = None  # how long, if they are to expire unasked
+    store: str | None = None  # its id once more, in case the settings are damaged
     commits: list[str] = dataclasses.field(default_factory=list)  # random marks of the latest
 
     @staticmethod

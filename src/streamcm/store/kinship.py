@@ -27,6 +27,7 @@ class Link(NamedTuple):
     source: Source
     left: Sample  # of the source, after its cuts
     shares_rows: bool
+    is_weak: bool = False  # they have a row in common, which alone could be chance
 
 
 def sharing(files: Sequence[Candidate]) -> set[tuple[int, int]]:
@@ -50,13 +51,49 @@ def families(
 ) -> list[list[Link]]:
     """The links between offers and earlier files, in groups that are connected."""
     groups: list[list[Link]] = []
-    for link in _links(offers, olds, step, is_sibling):
+    every = list(_links(offers, olds, step, is_sibling))
+    for link in (link for link in every if not link.is_weak):
         joined = [
             g for g in groups if any(x.offer is link.offer or x.source is link.source for x in g)
         ]
         groups = [group for group in groups if not any(group is each for each in joined)]
         groups.append([*itertools.chain.from_iterable(joined), link])
-    return groups
+    # Parts that have been dealt anew are one export, also where the samples link only some.
+    dealt = [group for group in groups if _is_dealt_anew(group)]
+    if not dealt:
+        return groups
+    spans = [link.left for group in dealt for link in group]
+    akin = [g for g in groups if any(_meet(link.left, span) for link in g for span in spans)]
+    links = [*itertools.chain.from_iterable(akin)]
+    taken = {link.source for group in groups for link in group}
+    links += [link for link in every if link.is_weak and link.source not in taken]
+    linked = {link.offer for link in links}
+    for offer in (offer for offer in offers if offer not in linked):
+        links += [
+            link._replace(offer=offer)
+            for link in links
+            if _meet(offer.sample, link.left) and offer.origin.models == link.offer.origin.models
+        ][:1]
+    return [links, *(group for group in groups if not any(group is each for each in akin))]
+
+
+def _meet(a: Sample, b: Sample) -> bool:
+    return a.first <= b.last and b.first <= a.last
+
+
+def _is_dealt_anew(group: Sequence[Link]) -> bool:
+    """Whether a file shares rows with two that ran side by side, and so is no shard's next."""
+    shared = [link for link in group if link.shares_rows]
+    olds, news = collections.defaultdict(list), collections.defaultdict(list)
+    for link in shared:
+        olds[link.offer].append(link.left)
+        news[link.source].append(link.offer.sample)
+    return any(map(_run_side_by_side, [*olds.values(), *news.values()]))
+
+
+def _run_side_by_side(samples: Sequence[Sample]) -> bool:
+    ordered = sorted(samples, key=lambda sample: sample.first)
+    return any(min(a.last, b.last) - b.first > a.length for a, b in itertools.pairwise(ordered))
 
 
 def _links(
@@ -72,7 +109,7 @@ def _links(
     suspects = collections.defaultdict(set)
     for a, b in matching_pairs([*samples, *(offer.sample for offer in offers)]):
         suspects[b - len(samples)].add(a)
-    reshuffled = _reshuffled(offers, olds, step)
+    reshuffled = _reshuffled(offers, olds, step) | _recut(offers, olds, step)
     for at, offer in enumerate(offers):
         new, near = (
             offer.origin,
@@ -103,8 +140,23 @@ def _links(
             is_named = (new.path and new.path == origin.path) or (
                 new.group and new.group == origin.group
             )
-            if shares or (is_named and not is_sibling(olds[old])):
+            if shares or (is_named and not is_sibling(olds[old]) and not _follows(offer, left)):
                 yield Link(offer, olds[old], left, shares)
+            elif old in suspects[at] and left.chance(left.rows // len(left.slots)) < 1e-3:
+                yield Link(offer, olds[old], left, shares_rows=True, is_weak=True)
+
+
+def _follows(offer: Candidate, earlier: Sample) -> bool:
+    """Whether it starts at the instant at which an earlier file ends, and with other rows."""
+    sample = offer.sample
+    return (
+        earlier.first < earlier.last == sample.first < sample.last
+        and sample.tick < sample.length
+        and list(sample.columns) == list(earlier.columns)
+        and offer.holds is not None
+        and len(earlier.edges) == 2
+        and not offer.holds(earlier.edges[1:])
+    )
 
 
 def _at_edges(offer: Candidate, others: Sequence[Sample]) -> list[int]:
@@ -162,3 +214,21 @@ def _reshuffled(
                 )
             )
     return pairs
+
+
+def _recut(offers: Sequence[Candidate], olds: Sequence[Source], step: int) -> set[tuple[int, int]]:
+    """Files that had other columns hashed, or none, and whose counts are those of all the parts."""
+    columns = list(offers[0].sample.columns)
+    lefts = {
+        at: left
+        for at, source in enumerate(olds)
+        if source.origin and not source.origin.is_snapshot
+        and (left := source.left(step, offers[0].values)) and list(left.columns) != columns
+    }  # fmt: skip
+    if not lefts or not columns or len(lefts) + len(offers) < 3:
+        return set()
+    samples = [offer.sample for offer in offers]
+    whole = Sample.united(samples)
+    alone = [at for at, left in lefts.items() if share_rows(left, whole)]
+    is_all = not alone and share_rows(Sample.united(list(lefts.values())), whole)
+    return set(itertools.product(range(len(offers)), lefts if is_all else alone))

@@ -89,9 +89,7 @@ class MergedLogs:
         own = [day for day in days if first <= int(day) <= last]
         earlier = known.get(STREAMS + pruned.key.split("/")[2])
         merged = (earlier and earlier.days) or {}
-        unsure = [
-            d for d in own if (merged[d] != days[d] if d in merged else d in self._logged_days())
-        ]
+        unsure = [day for day in own if day not in merged and day in self._logged_days()]
         if unsure and not self._append:
             raise _refusal(f"{view.backend.url} has been pruned", min(map(int, unsure)))
         cuts = [
@@ -101,11 +99,41 @@ class MergedLogs:
         ]
         return None if own and len(cuts) == len(own) else cuts
 
+    def check_changes(self, view: View, days: Json, known: Mapping[str, Source]) -> list[str]:
+        """Refuse a change to a merged day that no ids are left to carry over, or say that it stays."""
+        ours, theirs = self._change.head.pruned, view.head.pruned
+        earlier, prefix = known.get(view.own_key), PRUNED + view.own_key.rpartition("/")[2]
+        as_cells = [source for key, source in known.items() if key.startswith(prefix)]
+
+        def is_lost(day: int, was: list[int], now: list[int]) -> bool:
+            window = day * self._per_day
+            if any(_has(source, window, window + self._per_day) for source in as_cells):
+                return False
+            if theirs is not None and day * DAY < theirs:
+                return was != now
+            # Here a label for a pruned id arrives, and stays unmatched.
+            return ours is not None and (day + 1) * DAY <= ours and was[0] != now[0]
+
+        merged = (earlier and earlier.days) or {}
+        lost = sorted(
+            int(d) for d, was in merged.items() if is_lost(int(d), was, days.get(d, [0, 0]))
+        )
+        if not lost:
+            return []
+        url, names = view.backend.url, ", ".join(times.iso(day * DAY)[:10] for day in lost)
+        if not self._append:
+            raise InputError(
+                f"{url} has changed on {names} since it was last merged, and the ids that would "
+                "carry that over are pruned: merge the stores into a new one, or pass `append` to "
+                "leave those days as they are here"
+            )
+        return [f"{url}: its changes on {names} are left out, as the ids are pruned"]
+
     def can_copy(self, view: View) -> bool:
         """Into a store with no logs, those of another go as they are, and their cells with them."""
         logs, theirs = self._change.logs, view.head.in_folder(IDS)
         is_empty = not logs.files and not logs.added and self._change.head.pruned is None
-        is_whole = all(file.filter for file in theirs) and not getattr(view, "damaged", ())
+        is_whole = all(file.filter for file in theirs) and not view.damaged
         return bool(theirs) and is_empty and is_whole
 
     def take(self, view: View, days: Json, earlier: Source | None) -> int:
@@ -127,7 +155,7 @@ class MergedLogs:
         for rows in itertools.chain(logs.scan(file.name for file in files), logs.loose()):
             rows = rows if rows["logged"].all() else format1.respelled(rows)
             known = change.logs.history(rows)
-            if head.pruned is not None and not self._append:
+            if head.pruned is not None:
                 merged = (earlier and earlier.days) or {}
                 rows = self._unpruned(view, without_copies(rows, known), head.pruned, days, merged)
             count += change.log(rows, known)
@@ -140,7 +168,12 @@ class MergedLogs:
         """Without the rows that were merged before and have been pruned here since."""
         is_old = (rows["pred"] >= 0) & (rows["time"] < pruned)
         for day in map(str, np.unique(rows["time"][is_old] // DAY).tolist()):
-            if day in days and (day not in merged or merged[day][0] != days[day][0]):
+            is_split = (int(day) + 1) * DAY > pruned and merged.get(day, [0])[0] != days.get(
+                day, [0]
+            )[0]
+            if day in days and day not in merged and self._append:
+                is_old &= rows["time"] // DAY != int(day)
+            elif day in days and (day not in merged or is_split) and not self._append:
                 ours, theirs = self._change.view.backend.url, view.backend.url
                 raise _refusal(f"{ours} has been pruned, and {theirs} has not", int(day))
         # Their labels have gone with them, and would come back as unmatched.
@@ -153,6 +186,12 @@ class MergedLogs:
         return rows.where(
             ~is_old & ~((rows["pred"] < 0) & (rows["pred"] != FORGOTTEN) & among(rows["h1"], gone))
         )
+
+
+def _has(pruned: Source, start: int, end: int) -> bool:
+    """Whether some windows came as its cells, and were not cut as being here already."""
+    is_cut = any(not cut.at and cut.start <= start < cut.end for cut in pruned.cuts)
+    return pruned.windows[0] < end and start < pruned.windows[1] and not is_cut
 
 
 def _refusal(cause: str, day: int) -> InputError:

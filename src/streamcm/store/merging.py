@@ -76,7 +76,9 @@ def _check_fit(history: Sequence[Settings], settings: Settings, name: str, url: 
             [dataclasses.replace(each, by=settings.by) for each in history], settings, url
         )
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        is_alterable = "matures" in str(error) or "presume" in str(error)
+        way_out = ". Make them equal with streamcm alter" * is_alterable
+        raise InputError(f"{name}: {error}{way_out}") from None
 
 
 def _snapshot(path: str) -> tuple[Timeline, str]:
@@ -166,7 +168,12 @@ class _Merge:
 
     def _take_store(self, view: View, logs: MergedLogs) -> list[str]:
         url, before, theirs = view.backend.url, dict(self.known), _sources(view)
-        lines = [f"{url}: left out the damaged {name}" for name in getattr(view, "damaged", ())]
+        lines = [
+            f"{url}: left out the damaged {name}"
+            + ", and the counts of its rows" * name.startswith(f"{IDS}/")
+            for name in view.damaged
+        ]
+        nothing = "nothing intact is new" if lines else "already merged"
         days = logs.days(view)
         new_files = []
         for key, source in theirs.items():
@@ -175,10 +182,13 @@ class _Merge:
             elif source.origin:
                 new_files.append(source)
             elif not key.startswith(PRUNED):
+                versions.check_writers(source, self.known.values(), url)
                 self._take(view, source)
             elif (cuts := logs.known_part(view, source, days, before)) is not None:
                 self._take(view, source, cuts)
         self._take_files(view, new_files, theirs)
+        versions.check_replacements(self.known, self.cuts, self.change.settings.step, url)
+        lines += logs.check_changes(view, days, before)
         if logs.can_copy(view):
             self.homes[JOINED] = view
         rows = logs.take(view, days, before.get(view.own_key))
@@ -187,7 +197,7 @@ class _Merge:
         if rows or any(source is not before.get(key) for key, source in self.known.items()):
             outcome = "merged" + f", with {rows:,} new logged rows" * bool(rows)
         else:
-            outcome = f"{'nothing intact is new' if lines else 'already merged'}; nothing changed"
+            outcome = f"{nothing}; nothing changed"
         own, names = self.known.get(view.own_key), [file.name for file in view.head.in_folder(IDS)]
         if (
             own

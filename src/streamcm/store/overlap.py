@@ -109,7 +109,7 @@ class Admission:
         olds = [source for source in self.known.values() if source.sample is not None]
         for family in kinship.families(offers, olds, self._step, is_sibling):
             for link in family:
-                self._check(*link)
+                self._check(link.offer, link.source, link.left, link.shares_rows)
             self._make_way(family)
 
     def _check(self, offer: Candidate, source: Source, left: Sample, shares_rows: bool) -> None:
@@ -123,8 +123,10 @@ class Admission:
             link = "path" if new.path and new.path == old.path else "source"
             problem = f"{new.name} has the {link} and the times ({span}) of an earlier file with other rows"
         if old.is_logged:
+            is_file = isinstance(offer, Offer) and offer.recount is not None
+            way_out = "give `id` here too" if is_file else "delete that period in one of the stores"
             raise InputError(
-                f"{problem}, which was logged by id: give `id` here too, or `append` to count both"
+                f"{problem}, which was logged by id: {way_out}, or pass `append` to count both"
             )
         gains_ids = new.is_logged and (new.content, new.threshold) == (old.content, old.threshold)
         if not self._replace and not gains_ids:
@@ -213,11 +215,11 @@ class Admission:
             first, last = min(s.first for s in offer.excluded), max(s.last for s in offer.excluded)
             windows = sorted({times.iso(end // self._step * self._step) for end in (first, last)})
             offer.outcome += (
-                f"; {left_out:,} rows stay as they were known, as it has only a part of the "
-                f"window from {' and of that from '.join(windows)}"
+                f"; left out {left_out:,}, as it has only a part of the window from "
+                f"{' and of that from '.join(windows)}, where the earlier rows stay"
             )
         if sample is not None:
-            mark = offer.origin.content, offer.origin.options, offer.excluded
+            mark = offer.origin.content, offer.origin.options, [*offer.excluded]
             keys = (f"{OURS}file/{fingerprint(*mark, attempt)}" for attempt in itertools.count())
             offer.key = next(key for key in keys if key not in self.known)
             windows_held = sample.first // self._step, sample.last // self._step + 1

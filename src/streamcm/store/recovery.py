@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 from streamcm import sealed
 from streamcm.sealed import DamagedError, Sealed
@@ -21,6 +22,8 @@ class Rescued(View):
 
     def __init__(self, backend: Backend) -> None:
         self.damaged: list[str] = []
+        self._lost_spans: list[Sequence[int] | None] = []
+        self._is_checked = False
         self._checked: dict[str, bool] = {}
         super().__init__(backend)
         lost = [file for file in self.head.files if not self._is_intact(file.name)]
@@ -28,6 +31,7 @@ class Rescued(View):
         self.loose_counts = list(filter(self._is_intact, self.loose_counts))
         self.loose_logs = list(filter(self._is_intact, self.loose_logs))
         self._lost_spans = [file.span for file in lost if file.kind == COUNTS]
+        self._is_checked = True
 
     def _is_intact(self, name: str) -> bool:
         if name not in self._checked:
@@ -80,7 +84,8 @@ class Rescued(View):
                 raise
             self.damaged.append(identity.NAME)
             return Identity(
-                self.backend.url, Settings.of(**max(footers, key=lambda each: len(each["by"])))
+                self.head.store or self.backend.url,
+                Settings.of(**max(footers, key=lambda each: len(each["by"]))),
             )
 
     def sources(
@@ -88,7 +93,7 @@ class Rescued(View):
     ) -> dict[str, Source]:
         """One that may have lost cells no longer passes for its content, so it can be sent again."""
         known = super().sources(kind, windows, key)
-        if not hasattr(self, "_lost_spans"):
+        if not self._is_checked:
             return known
         for name, source in known.items():
             if any(sealed.overlaps(span, source.windows) for span in self._lost_spans):

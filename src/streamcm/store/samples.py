@@ -2,7 +2,8 @@
 
 Time is cut into slots of five minutes. For each, a sample keeps the number of rows, their first
 and last time, the sum of their hashes and the least hash. A row's hash leaves out its label and
-the threshold, so it stays the same when those are corrected.
+the threshold, so it stays the same when those are corrected. Its numbers count to about four
+digits, as formats and exports round them differently.
 """
 
 import dataclasses
@@ -102,7 +103,7 @@ class Hashed(NamedTuple):
 
     sample: Sample
     hashes: Array  # of each row
-    labels: int  # a sum that tells its labels and decisions from others on the same rows
+    labels: int  # a sum that tells its labels, decisions and digits from others on the same rows
 
 
 class Hasher:
@@ -120,7 +121,7 @@ class Hasher:
         hashes, time = np.zeros(len(rows), np.uint64), rows["time"]
         for name in columns:
             if name in _NUMBERS:
-                hashes ^= rows[name].view(np.uint64)
+                hashes ^= _rounded(rows[name])
                 hashes *= np.uint64(MIXER)
                 hashes ^= hashes >> np.uint64(32)
             else:
@@ -157,7 +158,15 @@ class Hasher:
         for name in ("label_time", "hidden"):
             if name in rows:
                 factors = mixed(factors + rows[name].astype(np.uint64))
-        return int(np.broadcast_to(factors, len(hashes)) @ hashes)
+        digits = sum(int(rows[name].view(np.uint64).sum()) for name in _NUMBERS if name in rows)
+        return int(np.broadcast_to(factors, len(hashes)) @ hashes) + digits
+
+
+def _rounded(numbers: Array) -> Array:
+    with np.errstate(over="ignore"):
+        bits = numbers.astype(np.float32).view(np.uint32)
+    bits >>= np.uint32(10)
+    return bits
 
 
 def _numbers(name: str, values: Iterable[object]) -> Array:
@@ -205,7 +214,10 @@ def share_rows(a: Sample, b: Sample) -> bool:
         )
     equal &= (ours["first"] == theirs["first"]) & (ours["last"] == theirs["last"])
     if list(a.columns) != list(b.columns):
-        return _are_most(equal, inside) and a.is_telling and b.is_telling
+        # Only the times are left to go by. A part has some of the whole's first times.
+        rate = np.minimum(ours["n"], theirs["n"]) * max(a.tick, b.tick) / length
+        is_part = is_beyond_chance(rate[ours["first"] == theirs["first"]].clip(max=1), len(i))
+        return (is_part or _are_most(equal, inside)) and a.is_telling and b.is_telling
     if a.have_equal_sums(b):
         return True
     # Shards may run on one schedule. Then equal times are no coincidence.

@@ -58,11 +58,20 @@ class Cut(NamedTuple):
         """Whether, in its windows, it takes out all rows that have only these values."""
         return all(key in values and set(values[key]) <= set(only) for key, only in self.only)
 
+    def outside(self, other: Cut) -> list[Cut]:
+        """The periods of it that another cut does not take out whole."""
+        if not other.covers(dict(self.only)):
+            return [self]
+        ends = (self.start, min(self.end, other.start)), (max(self.start, other.end), self.end)
+        return [self._replace(start=start, end=end) for start, end in ends if start < end]
+
 
 def lacking(cuts: Sequence[Cut], others: Sequence[Cut]) -> list[Cut]:
     """Those of `cuts` that the side with `others` has neither got, nor made for itself."""
-    own = [other[:3] for other in others if other not in cuts]
-    return [cut for cut in cuts if cut not in others and cut[:3] not in own]
+    rest = [cut for cut in cuts if cut not in others]
+    for own in (other for other in others if other not in cuts):
+        rest = [piece for cut in rest for piece in cut.outside(own)]
+    return rest
 
 
 class Origin(NamedTuple):

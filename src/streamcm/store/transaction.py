@@ -257,6 +257,7 @@ class Transaction:
         if self.makes_store and identity.create(backend, self.settings).settings != self.settings:
             self.staging.abandon()
             return False
+        head.store = view.identity.id if view.identity else None
         head.absorbed = sorted({*head.absorbed, *view.old_files} & {*view.listed})
         head.commits = [*head.commits, mark := os.urandom(6).hex()][-_COMMITS:]
         self.staging.names = []  # from here on they may be in use, and only a sweep can tell

@@ -1,13 +1,18 @@
 """Settles a key that two stores both have: the newer content counts, without what either has cut."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from streamcm.errors import InputError
 from streamcm.store.digest import same
 from streamcm.store.head import includes
 from streamcm.store.sources import Cut, Source, lacking
+from streamcm.values import times
+from streamcm.values.columns import Array
 
 
 class Settled(NamedTuple):
@@ -56,3 +61,44 @@ def _is_newer(ours: Source, theirs: Source, url: str, replace: bool) -> bool:
             "pass `replace` to take them in their place"
         )
     return True
+
+
+def check_writers(new: Source, known: Iterable[Source], url: str) -> None:
+    """A store that was rescued without its id must not pass for another."""
+    for old in known if new.streams else ():
+        for writer in (new.streams or {}).keys() & (old.streams or {}).keys():
+            raise InputError(
+                f"{url} has counts of the writer {writer} that are here already, from a store "
+                "with another id: merge the stores into a new one, without that store"
+            )
+
+
+def check_replacements(
+    known: Mapping[str, Source], new: Mapping[str, Sequence[Cut]], step: int, url: str
+) -> None:
+    """Two stores may each have replaced the file that the other kept. Then neither would count."""
+    files = collections.defaultdict(list)
+    for source in known.values():
+        if source.origin:
+            files[source.origin.content].append(source)
+
+    def lost(cut: Cut, windows: Array, seen: Collection[str]) -> Array:
+        """Those whose rows it has handed on to a file that, in the end, hands them back."""
+        windows = windows[(windows >= cut.start) & (windows < cut.end)]
+        if cut.by is None or cut.by not in files or not len(windows):
+            return windows[:0]
+        for file in () if cut.by in seen else files[cut.by]:
+            handed = [lost(each, windows, {*seen, cut.by}) for each in file.cuts]
+            windows = np.unique(np.concatenate([windows[:0], *handed]))
+        return windows
+
+    for key, cuts in new.items():
+        if cuts and (source := known[key]).origin and source.sample:
+            for cut in cuts:
+                if len(gone := lost(cut, source.sample.by(step)["first"] // step, ())):
+                    raise InputError(
+                        f"{url} and the destination took {source.origin.name} and another file in "
+                        f"opposite order, so each has replaced what the other kept (from "
+                        f"{times.iso(int(gone[0]) * step)}): ingest the newer file again in one "
+                        "of them, with `replace`"
+                    )

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -43,6 +43,8 @@ def files_in(backend: Backend, folder: str) -> list[str]:
 
 class View:
     """Making one opens only the head and the settings."""
+
+    damaged: Sequence[str] = ()  # files that a rescue leaves out
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
