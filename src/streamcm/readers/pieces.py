@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamcm.errors import InputError
 from streamcm.readers.options import Column, Options
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 18
 
 RECORD = Column("the record", "raw")
 

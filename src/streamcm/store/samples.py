@@ -181,11 +181,11 @@ def _reduced(columns: Sequence[Array | None], length: int) -> Array:
         return np.zeros(0, SLOT)
     if (time[1:] < time[:-1]).any():
         slot = time // length
-        slot -= slot.min()  # numpy sorts 16 bits in linear time
-        order = np.argsort(slot.astype(np.min_scalar_type(slot.max())), kind="stable")
-        columns = [None if column is None else column.take(order) for column in columns]
-        starts = np.flatnonzero(kernel.run_starts(slot.take(order)))
-    elif (time[-1] - time[0]) // length < len(time):
+        slot -= slot.min()
+        if slot.max() > 4 * len(slot):
+            slot = np.unique(slot, return_inverse=True)[1]
+        return _scattered(slot, columns)
+    if (time[-1] - time[0]) // length < len(time):
         bounds = np.arange(time[0] // length, time[-1] // length + 1) * length
         starts = np.unique(np.searchsorted(time, bounds))
     else:
@@ -196,6 +196,18 @@ def _reduced(columns: Sequence[Array | None], length: int) -> Array:
             np.diff(starts, append=len(time)) if column is None else reduce.reduceat(column, starts)
         )
     return slots
+
+
+def _scattered(slot: Array, columns: Sequence[Array | None]) -> Array:
+    """`_reduced` for lines in no order, given the position of each one's slot."""
+    slots = np.empty(slot.max() + 1, SLOT)
+    for name, reduce, column in zip(SLOT.names or (), _REDUCE, columns, strict=True):
+        ends = np.iinfo(SLOT[name])
+        empty = {np.add: 0, np.minimum: ends.max, np.maximum: ends.min}[reduce]
+        total = np.full(len(slots), empty, SLOT[name])
+        reduce.at(total, slot, 1 if column is None else column)
+        slots[name] = total
+    return slots[slots["first"] <= slots["last"]]
 
 
 def share_rows(a: Sample, b: Sample) -> bool:

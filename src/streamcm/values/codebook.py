@@ -80,7 +80,9 @@ class Codebook:
         if len(values) <= _FEW or len(values) <= 4 * len(occurring(raw)):
             # Look all of them up, so that the table can be reused.
             values, is_arrow = values.to_pylist() if is_arrow else values, False
-            table = np.array([self._known(value) for value in values], np.int32)
+            find = self.codes.get
+            found = [find(v, _UNSEEN) if isinstance(v, (int, str)) else _UNSEEN for v in values]
+            table = np.array(found, np.int32)
             if table.min() > _UNSEEN:
                 return table
         else:
@@ -95,9 +97,6 @@ class Codebook:
                 row = int(np.argmax(raw == index))
                 raise RowError(name, row, error.value, error.reason) from None
         return table
-
-    def _known(self, value: Any) -> int:
-        return self.codes.get(value, _UNSEEN) if isinstance(value, int | str) else _UNSEEN
 
 
 class TextBook(Codebook):
