@@ -1,7 +1,9 @@
 """Every public method through every input type, at three sizes, to find slow paths."""
 
 import contextlib
+import datetime as dt
 import io
+import shlex
 import tempfile
 
 import numpy as np
@@ -13,6 +15,7 @@ import streamcm
 from benchmarks.harness import payments, race, seconds
 from streamcm.cli import main as cli
 
+DAY = dt.timedelta(days=1)
 SIZES = (100, 100_000, 1_000_000, 10_000_000)
 FORMS = {
     "list": lambda column: column.to_pylist(),
@@ -41,7 +44,7 @@ def timeline_of(c, **more):
 
 def command(line):
     with contextlib.redirect_stdout(io.StringIO()):
-        return cli(line.split(), standalone_mode=False)
+        return cli(shlex.split(line), standalone_mode=False)
 
 
 def workloads(rows, folder):
@@ -133,16 +136,36 @@ def workloads(rows, folder):
         )
     store, unlabelled = f"{folder}/ids.cm", rest.replace("--true is_fraud", "--id id")
     frame.filter(is_fraud=1).write_parquet(f"{folder}/labels.parquet")
+    frame.head(100).write_parquet(f"{folder}/erased.parquet")
+    frame.tail(rows // 2).write_parquet(half := f"{folder}/half.parquet")
+    day = frame["ts"][rows // 2].date()
+    columns = {"time": "ts", "y_true": "is_fraud", "y_score": "score", "threshold": 0.5}
+    yield (
+        "streamcm.ingest, Polars frame",
+        lambda: streamcm.ingest(tempfile.mkdtemp(dir=folder), frame, by=["segment"], **columns),
+    )
+    plain, merged = f"{folder}/plain.cm", f"{folder}/merged.cm"
+    challenger = unlabelled.replace(source, half)
     for name, line in {
+        "ingest --sql": f"ingest {plain} {rest} --sql 'FROM input'",
+        "ingest --replace, half again": f"ingest {plain} {rest.replace(source, half)} --replace",
         "ingest --id": f"ingest {store} {unlabelled} --presume 0 --matures 30d",
         "label": f"label {store} {folder}/labels.parquet --id id --true is_fraud --time ts",
         "metrics, daily by segment": f"metrics {store} --every 1d --by segment",
         "metrics, hourly by segment as CSV": f"metrics {store} --by segment --format csv",
         "report": f"report {store} -o {folder}/report.html",
+        "info": f"info {store}",
+        "rows, a day's missed": f"rows {store} --outcome fn --start {day} --end {day + DAY}",
+        "explain": f"explain {store} --since {day}",
         "export": f"export {store} -o {folder}/export.parquet",
-        "merge": f"merge {folder}/merged.cm {store}",
+        "merge": f"merge {merged} {store}",
         "compact": f"compact {store}",
         "prune": f"prune {store}",
+        "ingest --id, a challenger's half": f"ingest {merged} {challenger} --model new",
+        "compare": f"compare {merged} '' new",
+        "forget, 100 ids": f"forget {merged} {folder}/erased.parquet --id id --yes",
+        "delete, a day": f"delete {merged} --start {day} --end {day + DAY} --yes",
+        "alter": f"alter {merged} --add-by channel",
     }.items():
         yield f"streamcm {name} (once)", lambda line=line: command(line)
 
