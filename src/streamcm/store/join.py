@@ -93,7 +93,7 @@ class Join:
         gap = np.where(is_old & np.roll(is_old, 1), 0, np.diff(time, prepend=0))
         apart = run_starts(id) | (gap > HORIZON)
         cluster, model = _counted(apart), self.rows["model"][made]
-        by_model = np.lexsort((model, id))
+        by_model = _sorted(np.arange(len(id)), id, model)
         is_again = ~run_starts(id[by_model]) & ~run_starts(model[by_model])
         scored_again = np.isin(cluster, cluster[by_model[is_again]])
         starts = run_starts(id) | (gap > RESCORING) | (apart & scored_again)
@@ -156,7 +156,8 @@ class Join:
         before = made.unlabelled
         yield made.replace({"truth": before}).predicted(step)
 
-        strength = np.lexsort((self.since[self.labels], self.payment[self.labels]))
+        keys = self.payment[self.labels], self.since[self.labels]
+        strength = _sorted(np.arange(len(self.labels)), *keys)
         at = self.labels[strength[strength == np.maximum.accumulate(strength)]]
         payments = self.payment[self.predictions]
         first, stop = (
@@ -203,7 +204,8 @@ def _counted(starts: Array) -> Array:
 
 def _latest_before(id: Array, time: Array, asking_id: Array, asking_time: Array) -> Array:
     """An as-of join: the position of the last of the sorted (id, time) up to each that asks, or −1."""
-    order = np.lexsort((np.append(time, asking_time), np.append(id, asking_id)))
+    every = np.append(id, asking_id)
+    order = _sorted(np.flatnonzero(np.isin(every, asking_id)), every, np.append(time, asking_time))
     is_asking = order >= len(id)
     latest = np.empty(len(asking_id), np.int64)
     so_far: Array = np.maximum.accumulate(np.where(is_asking, -1, order))
@@ -227,7 +229,13 @@ def _sorted(at: Array, *keys: Array) -> Array:
     """Positions, by the first key and then by the others."""
     at = at[np.argsort(keys[0][at], kind="stable")]
     first = keys[0][at]
-    tied = np.flatnonzero(~(run_starts(first) & last_of(first)))
+    # Most runs of one first key are short and in order already. Only the others are sorted.
+    pairs, wrong = np.flatnonzero(first[1:] == first[:-1]), [first[:0]]
+    for key in keys[1:]:
+        earlier, later = key[at[pairs]], key[at[pairs + 1]]
+        wrong.append(first[pairs[earlier > later]])
+        pairs = pairs[earlier == later]
+    tied = np.flatnonzero(np.isin(first, np.concatenate(wrong)))
     at[tied] = at[tied][np.lexsort([key[at[tied]] for key in keys][::-1])]
     return at
 
