@@ -41,21 +41,18 @@ class Counted:
 
     def _gather(
         self, source: Source, excluded: Sequence[Span], batches: Iterable[_Batch]
-    ) -> list[Summary]:
-        number, summaries = len(self._passes), []
-        for counts, summary in filter(None, batches):
-            summaries.append(summary)
+    ) -> Summary | None:
+        number = np.int32(len(self._passes))
+
+        def piled(counts: list[tuple[Cells, Cells]], summary: Summary) -> Summary:
             for pair in counts:
                 for pile, cells in zip(self._piles, pair, strict=True):
-                    pile.add(
-                        cells.replace({"owner": np.broadcast_to(np.int32(number), len(cells))})
-                    )
-        needs_sample = excluded and summaries
-        self._passes[source, repr([*excluded])] = (
-            number,
-            Sample.united([s.sample for s in summaries]) if needs_sample else None,
-        )
-        return summaries
+                    pile.add(cells.replace({"owner": np.broadcast_to(number, len(cells))}))
+            return summary
+
+        summary = Summary.of(piled(*batch) for batch in batches if batch)
+        self._passes[source, repr([*excluded])] = int(number), summary.sample if summary else None
+        return summary
 
     def _recount(self, source: Source, excluded: Sequence[Span]) -> Sample | None:
         if (source, repr([*excluded])) not in self._passes:

@@ -71,11 +71,11 @@ class Predictions:
         self._offers, self._known_at, self._spill = offers, known_at, spill
         self._places: dict[Source, list[int]] = collections.defaultdict(list)
         for source, batches in offers.given.scan(self._code):
-            summaries = []
-            for rows, summary in batches:
-                self._places[source].append(kept(spill, rows))
-                summaries.append(summary)
-            offers.add(source, summaries, None)
+            offers.add(source, Summary.of(self._keep(source, *batch) for batch in batches), None)
+
+    def _keep(self, source: Source, rows: Rows, summary: Summary) -> Summary:
+        self._places[source].append(kept(self._spill, rows))
+        return summary
 
     def _code(self, batch: dict[str, Any]) -> tuple[Rows, Summary]:
         rows = self._offers.rows(batch)

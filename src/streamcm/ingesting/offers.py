@@ -1,6 +1,7 @@
 """What a store has to know of a file's rows, to tell whether it holds them already."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -30,11 +31,24 @@ class Mode(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Of a batch."""
+    """Of a batch, or of a file."""
 
     sample: Sample
     labels: int
     codes: dict[str, Array]  # the models and segment values that occur
+
+    @staticmethod
+    def of(parts: Iterable[Summary]) -> Summary | None:
+        """A few are united at a time, as each batch of a shuffled file has all of its slots."""
+        total: list[Summary] = []
+        for some in itertools.batched(parts, 8, strict=False):
+            total += some
+            sample, labels = Sample.united([s.sample for s in total]), sum(s.labels for s in total)
+            codes = {
+                k: np.unique(np.concatenate([s.codes[k] for s in total])) for k in some[0].codes
+            }
+            total = [Summary(sample, labels % 2**64, codes)]
+        return total[0] if total else None
 
 
 class Offers:
@@ -73,26 +87,16 @@ class Offers:
     def add(
         self,
         source: Source,
-        summaries: Sequence[Summary],
+        summary: Summary | None,
         recount: Callable[[Sequence[Span]], Sample | None] | None,
     ) -> None:
-        if not summaries:
+        if summary is None:
             return
-        sample = Sample.united([each.sample for each in summaries])
-        values = {
-            key: [
-                book.values[code]
-                for code in np.unique(np.concatenate([s.codes[key] for s in summaries]))
-            ]
-            for key, book in self.codebooks.items()
-        }
+        sample, books = summary.sample, self.codebooks
+        values = {key: [books[key].values[code] for code in summary.codes[key]] for key in books}
         # The same rows are the same content in any order and format, and at any threshold.
         # But a few rows with round times could be another shard's too: then the bytes decide.
-        sums = (
-            sample.rows,
-            int(sample.slots["sum"].sum()),
-            sum(each.labels for each in summaries) % 2**64,
-        )
+        sums = sample.rows, int(sample.slots["sum"].sum()), summary.labels
         content = fingerprint(
             *sums, None if sample.is_telling else source.checksum() or self.mode.source
         )

@@ -47,6 +47,8 @@ class Sample:
     @staticmethod
     def united(samples: Sequence[Sample]) -> Sample:
         """That of all their rows together."""
+        if len(samples) == 1:
+            return samples[0]
         slots = np.concatenate([sample.slots for sample in samples])
         largest = max(samples, key=lambda sample: sample.rows)
         first, last = min(samples, key=lambda s: s.first), max(samples, key=lambda s: s.last)
