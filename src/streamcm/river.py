@@ -21,7 +21,7 @@ class _Zeros(dict[Any, Any]):
         return 0.0
 
 
-class Adapter(base.Base):
+class Adapter(base.Base):  # type: ignore[misc]
     """A ConfusionMatrix as the `cm=` of river's metrics.
 
     >>> from river import metrics

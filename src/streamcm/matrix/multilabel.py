@@ -137,8 +137,8 @@ class MultiLabelConfusionMatrix(PerClass):
                     raise RowError(name, row, error.value, error.reason) from None
                 if flag:
                     pairs.append((row, code))
-        present = np.array(pairs, np.intp).reshape(-1, 2)
-        return present[:, 0], present[:, 1]
+        places = np.array(pairs, np.intp).reshape(-1, 2)
+        return places[:, 0], places[:, 1]
 
     def _extended(self, grid: Grid) -> Grid:
         at = np.minimum(np.arange(len(self._codebook) + 1), len(grid.n) - 1)
