@@ -149,6 +149,15 @@ def test_less_fraud_is_a_warning_that_chargebacks_close():
     assert day(100) < warning["raised_at"] < warning["ended_at"] < day(125)
 
 
+def test_a_warning_names_no_day_that_has_passed():
+    rows = stream(130, frauds=np.where(np.arange(130) < 100, 85, 58), seed=2)
+    timeline, ahead = counted(rows, late=True, **PRESUMING), []
+    for now in map(day, range(102, 125, 2)):
+        for named in re.findall(r"by about (\d+ \w+ \d+)", check(timeline, as_of=now).message):
+            ahead.append(dt.date.strptime(named, "%d %B %Y") >= now.date())
+    assert ahead and all(ahead)
+
+
 @pytest.mark.parametrize("name", ["v1", "v2"])
 def test_catches_that_collapse_are_an_alarm_at_once_under_any_name(name):
     rows = stream(104, falling(100, to=0.1))

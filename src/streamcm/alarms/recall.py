@@ -89,6 +89,7 @@ def _follow(
     gain = np.sqrt((1 - kept[raised] * usual) / (1 - usual)) - np.sqrt(kept[raised])
     limit = follower.limits["recall"][raised].item() * misses.spread[raised, -1, 0]
     wait = np.searchsorted(share.cumsum() * missed, (limit / gain / 2) ** 2)
+    decided = max(since + int(wait) + 1, raised + 2)
     caught, due = (x[raised, -1, 0] / (raised + 1 - since) for x in catches.evidence[:2])
     return Incident(
         series,
@@ -103,7 +104,7 @@ def _follow(
         current=current,
         is_estimate=share[0] < 0.9,
         catches=(due, caught),
-        decided_by=max(since + int(wait) + 1, raised + 2) if wait < len(share) else NEVER,
+        decided_by=decided if wait < len(share) and decided > watch.ledger.days else NEVER,
     )
 
 
