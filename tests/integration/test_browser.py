@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from integration.test_s3 import KEY, SECRET, minio  # noqa: F401
-from playwright.sync_api import expect, sync_playwright
+lazy from axe_playwright_python.sync_playwright import Axe
+lazy from playwright.sync_api import expect, sync_playwright
 
 import streamcm
 from streamcm import Monitor, Store, Timeline

@@ -6,8 +6,8 @@ import subprocess
 import tempfile
 import time
 
-import adbc_driver_postgresql.dbapi as adbc
 import pytest
+lazy import adbc_driver_postgresql.dbapi as adbc
 
 import streamcm
 
