@@ -20,8 +20,9 @@ from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values.columns import Array
 
 ROWS = 1 << 20  # the most in a file, and in memory at a time
-_CACHED = 64 << 20  # bytes of filters that a process keeps, as files never change
-_filters: dict[str, Array] = {}
+# Files never change, so a process keeps their filters: this many bytes, or 37 million ids.
+_CACHED = 96 << 20
+_filters: dict[tuple[int, str], Array] = {}  # by a file's latest time and its name
 
 
 class Logs:
@@ -102,17 +103,18 @@ class Logs:
         if not chosen.all():
             h1, h2 = h1[chosen], h2[chosen]
         if len(h1) and file.filter is not None:
-            h1 = h1[bloom.passing(*self._lines(file.name, file.filter, h1), h2)]
+            h1 = h1[bloom.passing(*self._lines(file, file.filter, h1), h2)]
         if len(h1):
             yield from self.open(file.name).find(h1)
 
-    def _lines(self, name: str, place: Sequence[int], h1: Array) -> tuple[Array, Array]:
+    def _lines(self, file: File, place: Sequence[int], h1: Array) -> tuple[Array, Array]:
         """Lines of a filter, and which is each id's. For many ids the whole filter is read, and kept."""
         count = (place[1] - place[0]) // bloom.LINE
         line = bloom.line_of(h1, count)
-        if (lines := _filters.get(name)) is not None:
+        key = file.span[1] if file.span else 0, file.name
+        if (lines := _filters.get(key)) is not None:
             return lines, line
-        is_whole, blob = len(h1) * 128 >= count, self._view.backend.open(name)
+        is_whole, blob = len(h1) * 128 >= count, self._view.backend.open(file.name)
         starts = place[0] + line * bloom.LINE
         ranges = (
             ([place[0]], [place[1]])
@@ -124,7 +126,7 @@ class Logs:
             raise sealed.damaged(blob.name, "its filter does not match its checksum")
         if not is_whole:
             return lines, np.arange(len(h1))
-        _remember(name, lines)
+        _remember(key, lines)
         return lines, line
 
     def join_loose(self) -> Iterator[tuple[Cells, Cells]]:
@@ -185,9 +187,9 @@ def _reaches(file: File, time: Array) -> Array:
     return time <= file.span[1] + RESCORING + HORIZON
 
 
-def _remember(name: str, lines: Array) -> None:
-    """Names sort by age, and the oldest filter is the least likely to be needed again."""
-    _filters[name] = lines
+def _remember(key: tuple[int, str], lines: Array) -> None:
+    """The filter of the oldest rows is the least likely to be needed again."""
+    _filters[key] = lines
     kept, size = _filters.copy(), 0
     for each in sorted(kept, reverse=True):
         size += max(kept[each].nbytes, _CACHED // 1024)
