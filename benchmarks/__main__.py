@@ -1,4 +1,4 @@
-"""python -m benchmarks [SUITE...]. With no suite it runs them all, in about 45 minutes."""
+"""python -m benchmarks [SUITE...]. With no suite it runs them all, in over an hour."""
 
 import importlib
 import os
