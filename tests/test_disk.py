@@ -41,7 +41,7 @@ def test_a_folder_that_cannot_be_synced_is_no_error_but_a_file_is(folder, monkey
 def test_a_file_that_another_host_deleted_is_missing(folder, monkeypatch):
     create(folder, bytes(disk.SMALL + 1))
     blob = folder.open("counts/a")
-    for call in ("preadv", "fstat", "unlink"):
+    for call in ("pread", "preadv", "fstat", "unlink"):
         monkeypatch.setattr(os, call, failing(errno.ESTALE))
     with pytest.raises(FileNotFoundError, match="counts/a"):
         blob.gather([0], [4])

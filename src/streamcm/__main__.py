@@ -1,4 +1,4 @@
-from streamcm.cli import main
+from streamcm.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="streamcm")
+    run()

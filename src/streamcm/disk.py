@@ -61,10 +61,17 @@ class LocalBlob:
                 self._file.readinto(into)
 
     def gather(self, starts: list[int], stops: list[int]) -> list[Any]:
-        parts = [bytearray(stop - start) for start, stop in zip(starts, stops, strict=True)]
-        for start, into in zip(starts, parts, strict=True):
-            self.read(start, memoryview(into))
-        return parts
+        ranges = zip(starts, stops, strict=True)
+        if self._whole is not None:
+            return [self._whole[start:stop] for start, stop in ranges]
+        with stale_as_missing(self.name):
+            return [self._read_at(start, stop - start) for start, stop in ranges]
+
+    def _read_at(self, start: int, size: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self._file.fileno(), size, start)
+        self.read(start, memoryview(data := bytearray(size)))
+        return bytes(data)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,13 @@ CRC-32 of each row group and of itself. docs/format.md has the specification.
 
 import io
 import json
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32
 
 from streamcm.disk import Blob
 from streamcm.errors import StoreError
@@ -23,6 +23,10 @@ type Json = dict[str, Any]
 
 _MARK = b"streamcm-crc32:"
 _BLANK = _MARK + b"00000000"
+_PLAIN = frozendict(
+    compression="lz4", use_dictionary=False, write_statistics=False, store_schema=False,
+    write_batch_size=1 << 14, max_rows_per_page=1 << 16,
+)  # fmt: skip
 
 
 class Group(NamedTuple):
@@ -55,7 +59,7 @@ class _Sink(io.RawIOBase):
     def write(self, data: Any) -> int:
         self.file.write(data)
         self.position += len(data)
-        self.crc = zlib.crc32(data, self.crc)
+        self.crc = crc32(data, self.crc)
         return len(data)
 
 
@@ -68,8 +72,7 @@ def write(
 ) -> list[Group]:
     """`footer` is called after the last row group."""
     sink, written, start = _Sink(file), [], 0
-    options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False, **options}
-    with pq.ParquetWriter(sink, schema, store_schema=False, **options) as writer:
+    with pq.ParquetWriter(sink, schema, **_PLAIN | options) as writer:
         try:
             for section, columns, span in groups:
                 rows = len(next(iter(columns.values())))
@@ -90,7 +93,7 @@ def write(
         finally:
             sink.file = tail = io.BytesIO()
     before, _, after = tail.getvalue().rpartition(_BLANK)
-    file.write(b"%s%s%08x%s" % (before, _MARK, zlib.crc32(before + _BLANK + after), after))
+    file.write(b"%s%s%08x%s" % (before, _MARK, crc32(before + _BLANK + after), after))
     return written
 
 
@@ -112,7 +115,7 @@ class Sealed:
         except OSError, ValueError, KeyError, TypeError, pa.ArrowException:
             raise self.damaged("it has no streamcm footer that can be read") from None
         before, _, after = tail.rpartition(_MARK)
-        if b"%08x" % zlib.crc32(before + _BLANK + after[8:]) != after[:8]:
+        if b"%08x" % crc32(before + _BLANK + after[8:]) != after[:8]:
             raise self.damaged("its footer does not match its checksum")
         self.groups = [Group(*group) for group in self.footer["groups"]]
 
@@ -151,7 +154,7 @@ class Sealed:
         return data
 
     def _verify(self, index: int, data: memoryview) -> None:
-        if zlib.crc32(data) != self.groups[index].crc:
+        if crc32(data) != self.groups[index].crc:
             raise self.damaged(f"row group {index} does not match its checksum")
 
     def section(self, name: str, windows: Sequence[int] | None = None) -> Iterator[int]:

@@ -116,7 +116,6 @@ def test_a_forgotten_id_is_in_no_file_and_does_not_come_back(store, tmp_path):
         assert set(pq.read_table(f"{into.url}/ids", columns=["id"])["id"].to_pylist()) == {
             "kept",
             "",
-            None,
         }
         assert not [
             path

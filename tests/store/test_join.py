@@ -180,7 +180,7 @@ def test_pruning_drops_old_ids_and_changes_no_count(store, small_files, caplog):
     kept = {
         id
         for (id,) in duckdb.sql(
-            f"SELECT id FROM '{store.url}/ids/*.parquet' WHERE id IS NOT NULL"
+            f"SELECT id FROM '{store.url}/ids/*.parquet' WHERE filter IS NULL"
         ).fetchall()
     }
     assert kept == {"young"} | ({row["id"] for row in labels} - {row["id"] for row in predictions})

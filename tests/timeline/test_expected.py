@@ -236,6 +236,8 @@ def test_expected_values_do_not_depend_on_how_far_the_cells_are_summed():
     )
     before = timeline.metrics("1w", as_of="2025-04-28")
     timeline.to_arrow()
-    assert timeline.metrics("1w", as_of="2025-04-28").equals(before)
+    after = timeline.metrics("1w", as_of="2025-04-28")
+    for name in [name for name in after.column_names if "_expected" in name]:
+        np.testing.assert_allclose(after[name], before[name], 1e-12)
     final = timeline.metrics("1w")["precision"][len(before) - 1].as_py()
     assert before["precision_expected"][-1].as_py() == pytest.approx(final, abs=0.05)

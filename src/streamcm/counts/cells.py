@@ -7,7 +7,7 @@ import numpy as np
 from streamcm.counts import kernel
 from streamcm.counts.schema import KEYS, MEASURES, SUMS
 from streamcm.counts.table import Table
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, is_constant
 
 
 class Cells(Table):
@@ -27,8 +27,9 @@ class Cells(Table):
 
     def packed(self) -> Cells:
         """A copy that is cheap to keep, with each key in its narrowest type."""
+        varying = {name: column for name, column in self.columns.items() if not is_constant(column)}
         dtypes = kernel.Index({k: v for k, v in self.columns.items() if k not in SUMS}).dtypes
-        return Cells({k: v.astype(dtypes.get(k, v.dtype)) for k, v in self.columns.items()})
+        return self.replace({k: v.astype(dtypes.get(k, v.dtype)) for k, v in varying.items()})
 
     def summed(self, keys: Iterable[str] | None = None, *, if_cheap: bool = False) -> Cells:
         """One row for each combination of `keys` (all of them by default), in sorted order.
@@ -38,7 +39,9 @@ class Cells(Table):
         if not len(self):
             return self
         if keys is None:
-            keys = sorted(set(self.columns) - set(SUMS), key=lambda name: (name != "window", name))
+            keys = sorted(
+                self.columns.keys() - SUMS, key=lambda key: (key != "window", key == "bin", key)
+            )
         chosen = {name: self[name] for name in keys if name in self} or {
             "window": self["window"] * 0
         }

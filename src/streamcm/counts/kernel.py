@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcm import threads
 from streamcm.errors import RowError
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, constant, is_constant
 
 type Columns = dict[str, Array]
 
@@ -38,6 +38,7 @@ def in_blocks[T](
     if alone or rows < _THREADS_FROM:
         count(encoded(starts))
         return
+    threads.keep_freed_memory()
     share = math.ceil(len(starts) / threads.count())
     shares = [starts[at : at + share] for at in range(0, len(starts), share)]
     list(threads.in_order(count, map(encoded, shares)))
@@ -45,8 +46,12 @@ def in_blocks[T](
 
 def add_up(index: Array, values: Array | None, size: int) -> Array:
     """The sum of `values` in each of `size` cells; for None, the number of rows."""
-    total = np.zeros(size, np.float64 if values is not None and values.dtype.kind == "f" else int)
-    np.add.at(total, index, 1 if values is None else values.astype(total.dtype, copy=False))
+    if values is None:
+        return np.bincount(index, None, size)
+    if values.dtype.kind == "f":
+        return np.bincount(index, values, size).astype(np.float64, copy=False)
+    total = np.zeros(size, int)
+    np.add.at(total, index, values.astype(int, copy=False))
     return total
 
 
@@ -55,7 +60,7 @@ class Index:
 
     def __init__(self, keys: Mapping[str, Array]) -> None:
         self._keys, self.rows = keys, len(next(iter(keys.values())))
-        self._spans = {name: _span(key) for name, key in keys.items()}
+        self._spans = {name: span(key) for name, key in keys.items()}
         self.size = math.prod(high - low + 1 for low, high in self._spans.values())
         self.dtypes = {
             name: np.dtype(np.int64) if name == "window" else _narrowest(max(-low, high))
@@ -65,8 +70,8 @@ class Index:
 
     @property
     def is_dense(self) -> bool:
-        """Whether counting into every possible cell beats sorting the rows."""
-        return self.size <= 4 * self.rows + 4096
+        """Whether marking cells among all the possible ones beats sorting the rows."""
+        return self.size <= 16 * self.rows + 4096
 
     def numbers(self) -> Array:
         """That of each row, in the narrowest type: numpy's time goes by the byte."""
@@ -97,6 +102,20 @@ class Index:
         self._firsts = order[new]
         return index
 
+    def cells(self) -> tuple[Array, Array]:
+        """The numbers that occur, in order, and the position among them of each row's."""
+        if not self.is_dense:
+            numbers, order = sorted_with_order(self.numbers(), self.size)
+            new, positions = run_starts(numbers), np.empty(self.rows, np.intp)
+            positions[order] = new.cumsum() - 1
+            return numbers.take(np.flatnonzero(new)), positions
+        numbers = self.numbers().astype(np.intp, copy=False)
+        seen, positions = np.zeros(self.size, bool), np.empty(self.size, np.intp)
+        seen[numbers] = True
+        cells = np.flatnonzero(seen)
+        positions[cells] = np.arange(len(cells))
+        return cells, positions.take(numbers)
+
     def split(self, cells: Array) -> Columns:
         """The keys of some numbers."""
         if self._firsts is not None:
@@ -104,7 +123,7 @@ class Index:
         keys, cells = {}, cells.astype(_narrowest(self.size), copy=False)
         for name, (low, high) in reversed(self._spans.items()):
             if low == high:
-                keys[name] = np.full(len(cells), low, self.dtypes[name])
+                keys[name] = constant(low, len(cells), self.dtypes[name])
                 continue
             rest = cells // (high - low + 1)
             keys[name] = (cells - rest * (high - low + 1)).astype(self.dtypes[name], copy=False)
@@ -114,8 +133,9 @@ class Index:
         return dict(reversed(keys.items()))
 
 
-def _span(key: Array) -> tuple[int, int]:
-    if key.strides == (0,):  # one value for a whole batch
+def span(key: Array) -> tuple[int, int]:
+    """The least and the greatest value."""
+    if is_constant(key):
         return int(key[0]), int(key[0])
     return int(np.minimum.reduce(key)), int(np.maximum.reduce(key))
 
@@ -133,21 +153,12 @@ def run_starts(values: Array) -> Array:
 
 def sum_by(index: Index, sums: Mapping[str, Array | None]) -> tuple[Array, Columns]:
     """The cells that hold anything, in order, and their sums. None stands for a 1 in each row."""
-    numbers = index.numbers()
-    if index.is_dense:
-        cells, numbers = None, numbers.astype(np.intp, copy=False)
-        totals = {name: add_up(numbers, values, index.size) for name, values in sums.items()}
+    if index.size <= index.rows + 4096:
+        cells, at, size = None, index.numbers().astype(np.intp, copy=False), index.size
     else:
-        numbers, order = _sort(numbers, index.size, any(v is not None for v in sums.values()))
-        new = run_starts(numbers)
-        starts = np.flatnonzero(new)
-        cells, cell = numbers.take(starts), np.cumsum(new) - 1 if len(order) else order
-        totals = {
-            name: np.diff(starts, append=len(numbers))
-            if values is None
-            else add_up(cell, values.take(order), len(starts))
-            for name, values in sums.items()
-        }
+        cells, at = index.cells()
+        size = len(cells)
+    totals = {name: add_up(at, values, size) for name, values in sums.items()}
     # Signed cells can cancel in rows and still differ in money, so every sum has a say.
     deciding = [name for name, values in sums.items() if values is None] or list(sums)
     held = totals[deciding[0]] != 0
@@ -160,19 +171,20 @@ def sum_by(index: Index, sums: Mapping[str, Array | None]) -> tuple[Array, Colum
     return kept if cells is None else cells[kept], totals
 
 
-def _sort(index: Array, size: int, with_order: bool) -> tuple[Array, Array]:
-    if not with_order:
-        return np.sort(index), index[:0]
-    bits = len(index).bit_length()
-    if size << bits >= 2**63:
-        order = np.argsort(index)
-        return index[order], order
-    # With the row number in the low bits, a plain sort does the work of argsort in half the time.
-    packed = index.astype(np.int64, copy=False)
+def sorted_with_order(numbers: Array, limit: int) -> tuple[Array, Array]:
+    """Numbers that are within `limit` of 0, sorted, and the position that each had."""
+    bits = (len(numbers) - 1).bit_length()
+    if limit << bits >= 2**63:
+        order = np.argsort(numbers)
+        return numbers[order], order
+    # With the position in the low bits, a plain sort does the work of argsort.
+    packed = numbers.astype(np.int32 if limit << bits < 2**31 else np.int64)
     packed <<= bits
-    packed |= np.arange(len(index))
+    packed |= np.arange(len(numbers), dtype=packed.dtype)
     packed.sort()
-    return packed >> bits, packed & ((1 << bits) - 1)
+    order = (packed & ((1 << bits) - 1)).astype(np.intp, copy=False)
+    packed >>= bits
+    return packed, order
 
 
 def distinct(keys: Mapping[str, Array]) -> tuple[Columns, Array]:
@@ -180,12 +192,6 @@ def distinct(keys: Mapping[str, Array]) -> tuple[Columns, Array]:
     if not len(next(iter(keys.values()))):
         return dict(keys), np.zeros(0, np.intp)
     index = Index(keys)
-    numbers = index.numbers().astype(np.intp, copy=False)
-    if index.is_dense:
-        seen = np.zeros(index.size, bool)
-        seen[numbers] = True
-        cells, inverse = np.flatnonzero(seen), (np.cumsum(seen) - 1).take(numbers)
-    else:
-        cells, inverse = np.unique(numbers, return_inverse=True)
+    cells, inverse = index.cells()
     # Wide, as callers do arithmetic on them.
     return {name: key.astype(np.int64) for name, key in index.split(cells).items()}, inverse

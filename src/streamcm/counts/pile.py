@@ -1,18 +1,20 @@
 """Cells that are still to be added up, in memory or in a temporary file."""
 
+import dataclasses
 import functools
 import itertools
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from streamcm import threads
+from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, is_constant
 
 type Loader = Callable[[], Iterable[Cells]]
 
@@ -31,7 +33,7 @@ class Pile:
         self.parts: list[Cells] = []
         self.loaders: list[Loader] = []
         self._size = self._repeats = self._small = 0
-        self._newest = _NO_WINDOW
+        self._newest, self._owner = _NO_WINDOW, 0
         self._is_summed, self._spills, self._is_in_order = False, spills, True
         self._file: IO[bytes] | None = None
         self._spilled: list[_Sorted] = []
@@ -53,11 +55,11 @@ class Pile:
         if not len(cells):
             return
         # Cells of newer windows repeat nothing, so input in time order is never summed again.
-        window = cells["window"]
-        self._repeats += (
-            int(np.count_nonzero(window <= self._newest)) if "n" in cells else len(cells)
-        )
-        self._newest = max(self._newest, int(window.max()))
+        # Nor do those of another source, which may go on in the window where the last one ended.
+        window, owner = cells["window"], cells["owner"][0] if "owner" in cells else 0
+        is_old = window < self._newest + (owner == self._owner)
+        self._repeats += int(np.count_nonzero(is_old)) if "n" in cells else len(cells)
+        self._newest, self._owner = max(self._newest, int(window.max())), owner
         self._size += len(cells)
         self._is_summed = False
         self.parts.append(cells)
@@ -160,36 +162,48 @@ class _Sorted(NamedTuple):
 
     windows: Array
     bounds: Array  # where each window starts, and where the last ends
-    read: Callable[[int, int], Cells]
+    columns: Mapping[str, Array | _OnDisk]  # but for the window
 
     @staticmethod
     def of(cells: Cells) -> _Sorted:
-        window = cells["window"]
+        window, rest, low = cells["window"], cells.replace({"window": None}), 0
         if (window[1:] < window[:-1]).any():
-            since = window - window.min()  # numpy sorts 16 bits in linear time
-            order = np.argsort(since.astype(np.min_scalar_type(since.max())), kind="stable")
-            cells = cells.where(order)
-        starts = np.flatnonzero(run_starts(cells["window"]))
-        return _Sorted(cells["window"][starts], np.append(starts, len(cells)), cells.cut)
+            low, high = kernel.span(window)
+            window, order = kernel.sorted_with_order(window - low, high - low)
+            rest = rest.where(order)
+        starts = np.flatnonzero(run_starts(window))
+        windows = window[starts].astype(np.int64) + low
+        return _Sorted(windows, np.append(starts, len(cells)), rest.columns)
 
     @property
     def size(self) -> int:
         return int(self.bounds[-1])
 
+    def read(self, start: int, stop: int) -> Cells:
+        first, end = self.bounds.searchsorted([start + 1, stop])
+        sizes = np.diff(self.bounds[first - 1 : end + 1].clip(start, stop))
+        window = self.windows[first - 1 : end].repeat(sizes)
+        return Cells({"window": window} | {k: v[start:stop] for k, v in self.columns.items()})
+
     def moved_to(self, file: IO[bytes]) -> _Sorted:
-        places = {}
-        for name, column in self.read(0, self.size).columns.items():
-            places[name] = file.seek(0, 2), column.dtype
-            file.write(np.ascontiguousarray(column).data)
-        return self._replace(read=functools.partial(_read, file, places))
+        columns = dict(self.columns)
+        for name, column in self.columns.items():
+            if isinstance(column, np.ndarray) and not is_constant(column):
+                columns[name] = _OnDisk(file, file.seek(0, 2), column.dtype)
+                file.write(np.ascontiguousarray(column).data)
+        return self._replace(columns=columns)
 
 
-def _read(file: IO[bytes], places: dict[str, tuple[int, Any]], start: int, stop: int) -> Cells:
-    columns = {}
-    for name, (offset, dtype) in places.items():
-        file.seek(offset + start * dtype.itemsize)
-        columns[name] = np.frombuffer(file.read((stop - start) * dtype.itemsize), dtype)
-    return Cells(columns)
+@dataclasses.dataclass(frozen=True)
+class _OnDisk:
+    file: IO[bytes]
+    offset: int
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, lines: slice) -> Array:
+        self.file.seek(self.offset + lines.start * self.dtype.itemsize)
+        data = self.file.read((lines.stop - lines.start) * self.dtype.itemsize)
+        return np.frombuffer(data, self.dtype)
 
 
 def _merged(runs: Sequence[_Sorted]) -> Iterator[Cells]:

@@ -57,20 +57,10 @@ def decisions_and_scores(cells: Cells) -> tuple[Cells, Cells]:
         return Cells({}), Cells({})
     # Rows from all over the calendar share few cells. A pile sums them once it has enough.
     is_scattered = bool(cells["window"][:64].max() > cells["window"][-64:].min())
-    sides = _decided(cells), _scored(cells)
-    decisions, scores = sides[0].summed(if_cheap=True), sides[1].summed(if_cheap=is_scattered)
-    if decisions is sides[0] or (len(scores) and scores is sides[1]):
-        cells = cells.packed()  # one copy for both sides, as a column may be the user's own
-        decisions = _decided(cells) if decisions is sides[0] else decisions
-        scores = _scored(cells) if scores is sides[1] else scores
-    return decisions, scores
-
-
-def _decided(cells: Cells) -> Cells:
-    return cells.replace({"bin": None})
-
-
-def _scored(cells: Cells) -> Cells:
+    summed = cells.summed(if_cheap=is_scattered or "bin" not in cells)
+    if summed is cells:
+        summed = cells.packed()  # a copy, as a column may be the user's own
     if "bin" not in cells:
-        return Cells({})
-    return cells.replace({"pred": None}).where(cells["bin"] != NO_SCORE)
+        return summed, Cells({})
+    scores = summed.replace({"pred": None}).where(summed["bin"] != NO_SCORE)
+    return summed.replace({"bin": None}).summed(if_cheap=True), scores

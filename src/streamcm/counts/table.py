@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamcm.counts.kernel import Columns
 from streamcm.counts.schema import CODE, SEGMENT, Field
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, constant, is_constant
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Table:
             if lines.all():
                 return self
             lines = np.flatnonzero(lines)
-        return type(self)({name: column.take(lines) for name, column in self.columns.items()})
+        return type(self)({name: _taken(column, lines) for name, column in self.columns.items()})
 
     def cut(self, start: int, stop: int | None = None) -> Self:
         return type(self)({name: column[start:stop] for name, column in self.columns.items()})
@@ -72,7 +72,15 @@ class Table:
         return type(self)({name: column for name, column in columns.items() if column is not None})
 
 
+def _taken(column: Array, lines: Array) -> Array:
+    if is_constant(column):
+        return constant(column[0], len(lines), column.dtype)
+    return column.take(lines)
+
+
 def _joined(parts: list[Array]) -> Array:
     """The `id` of logged rows is an Arrow array, which is cut and taken from as numpy's are."""
+    if all(is_constant(part) and part[0] == parts[0][0] for part in parts):
+        return constant(parts[0][0], sum(map(len, parts)), np.result_type(*parts))
     joined: Array = (pa.concat_arrays if isinstance(parts[0], pa.Array) else np.concatenate)(parts)
     return joined

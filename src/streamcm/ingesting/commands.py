@@ -10,6 +10,7 @@ from streamcm.ingesting.input import SPELLING, Input, Progress, opened, stated
 from streamcm.ingesting.labels import Labels
 from streamcm.ingesting.offers import Mode, Offers
 from streamcm.ingesting.taken import Taken
+from streamcm.ingesting.waiting import Waiting
 from streamcm.store import compaction
 from streamcm.store.store import Store
 from streamcm.store.transaction import transact
@@ -78,11 +79,11 @@ def ingest(
         raise InputError("`y_score` needs `threshold`, which has no default")
     with (
         opened(data, named, settings.labels, settings.by, progress) as given,
-        logged.spill_file() as spill,
+        Waiting() as waiting,
     ):
         offers = Offers(given, encoder, Mode(source, replace, append))
         rows = (
-            logged.Predictions(offers, _instant(known_at, given), spill)
+            logged.Predictions(offers, _instant(known_at, given), waiting)
             if "id" in named
             else Counted(offers)
         )
@@ -135,9 +136,9 @@ def label(
     named = stated({"id": id, "y_true": y_true, "time": time, **spelling})
     with (
         opened(data, named, encoder.settings.labels, (), progress) as given,
-        logged.spill_file() as spill,
+        Waiting() as waiting,
     ):
-        rows = Labels(given, encoder, value, _instant(known_at, given) or times.now(), spill)
+        rows = Labels(given, encoder, value, _instant(known_at, given) or times.now(), waiting)
         taken = transact(target.backend, rows.plan)
     compaction.tidy(target.backend)
     return taken

@@ -17,6 +17,7 @@ from streamcm.store.samples import Sample
 from streamcm.store.transaction import Transaction
 from streamcm.timeline.settings import recoding
 from streamcm.timeline.tables import DECISIONS, SCORES
+from streamcm.values.columns import constant, looked_up
 
 type _Batch = tuple[list[tuple[Cells, Cells]], Summary] | None
 
@@ -42,16 +43,16 @@ class Counted:
     def _gather(
         self, source: Source, excluded: Sequence[Span], batches: Iterable[_Batch]
     ) -> Summary | None:
-        number = np.int32(len(self._passes))
+        number = len(self._passes)
 
         def piled(counts: list[tuple[Cells, Cells]], summary: Summary) -> Summary:
             for pair in counts:
                 for pile, cells in zip(self._piles, pair, strict=True):
-                    pile.add(cells.replace({"owner": np.broadcast_to(number, len(cells))}))
+                    pile.add(cells.replace({"owner": constant(number, len(cells), np.int32)}))
             return summary
 
         summary = Summary.of(piled(*batch) for batch in batches if batch)
-        self._passes[source, repr([*excluded])] = int(number), summary.sample if summary else None
+        self._passes[source, repr([*excluded])] = number, summary.sample if summary else None
         return summary
 
     def _recount(self, source: Source, excluded: Sequence[Span]) -> Sample | None:
@@ -76,8 +77,9 @@ class Counted:
         )
 
         def owned(cells: Cells) -> Cells:
-            owner = owners.take(cells["owner"])
-            return recode(cells.replace({"owner": owner}).where(owner > 0))
+            owner = looked_up(owners, cells["owner"])
+            cells = cells.replace({"owner": owner})
+            return recode(cells if owners.all() else cells.where(owner > 0))
 
         cuts = {offer.key: admission.cuts[offer.key or ""] for offer in taken.values()}
         if taken:

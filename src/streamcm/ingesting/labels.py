@@ -2,22 +2,22 @@
 
 import collections
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from streamcm.counts.rows import Rows
 from streamcm.ingesting.input import Input
-from streamcm.ingesting.logged import fetched, in_logs, kept, tallied
+from streamcm.ingesting.logged import in_logs, tallied
 from streamcm.ingesting.taken import Taken
+from streamcm.ingesting.waiting import Waiting
 from streamcm.store import log_rows, news
 from streamcm.store.log_file import WITH_PREDICTIONS
-from streamcm.store.log_rows import constant
 from streamcm.store.transaction import Transaction
 from streamcm.timeline.encoder import Encoder
 from streamcm.timeline.settings import recoding
 from streamcm.values import times
-from streamcm.values.columns import cut
+from streamcm.values.columns import constant, cut
 from streamcm.values.id_shapes import difference
 from streamcm.values.ids import as_ids
 
@@ -31,12 +31,12 @@ class Labels:
     """
 
     def __init__(
-        self, given: Input, encoder: Encoder, value: Any, known_at: int, spill: IO[bytes]
+        self, given: Input, encoder: Encoder, value: Any, known_at: int, waiting: Waiting
     ) -> None:
-        self._encoder, self._known_at, self._spill = encoder, known_at, spill
+        self._encoder, self._known_at = encoder, known_at
         self._truth = None if value is None else encoder.labels.code(value, "value")
         batches = (rows for _, some in given.scan(self._code) for rows in some)
-        self._places = [kept(spill, rows) for rows in batches]
+        self._kept = list(map(waiting.keep, batches))
 
     def _code(self, batch: dict[str, Any]) -> Rows:
         ids, size = as_ids(batch["id"]), len(batch["id"])
@@ -55,7 +55,7 @@ class Labels:
         change.absorb_logs()
         tally, strangers = collections.Counter[str](), list[str]()
         recode = recoding(self._encoder.settings.labels, {}, change.settings.labels, {})
-        for rows in in_logs(fetched(self._spill, self._places)):
+        for rows in in_logs(kept() for kept in self._kept):
             rows = rows.replace({"truth": recode(Rows({"truth": rows["truth"]}))["truth"]})
             known = change.logs.history(rows)
             added, unmatched = news.labels(change.logs, rows, known, tally)

@@ -1,10 +1,8 @@
 """Files with ids: their predictions and labels go into the logs, but for those that are there."""
 
 import collections
-import pickle
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,38 +11,27 @@ from streamcm.counts.rows import Rows
 from streamcm.errors import InputError
 from streamcm.ingesting.offers import Offers, Summary
 from streamcm.ingesting.taken import Taken
+from streamcm.ingesting.waiting import Kept, Waiting
 from streamcm.readers import Source
 from streamcm.store import log_rows, logs, news, sources
-from streamcm.store.log_rows import constant, in_order
+from streamcm.store.log_rows import in_order
 from streamcm.store.overlap import Offer
 from streamcm.store.samples import share_rows
 from streamcm.store.transaction import Transaction
 from streamcm.text import several
 from streamcm.timeline.settings import recoding
 from streamcm.values import times
+from streamcm.values.columns import constant
 from streamcm.values.ids import as_ids
 
 
-def spill_file() -> IO[bytes]:
-    """Where checked rows wait for the commit: in memory, or on disk if they are many."""
-    return tempfile.SpooledTemporaryFile(64 << 20)
-
-
-def kept(file: IO[bytes], rows: Rows) -> int:
-    place = file.seek(0, 2)
-    pickle.dump(rows, file, 5)
-    return place
-
-
-def fetched(file: IO[bytes], places: Iterable[int]) -> Iterator[Rows]:
-    for place in places:
-        file.seek(place)
-        yield pickle.load(file)
-
-
 def in_logs(parts: Iterable[Rows]) -> Iterator[Rows]:
-    """As many rows at a time as make one log."""
-    return threads.in_order(in_order, Rows.regrouped(parts, logs.ROWS * 7 // 8))
+    """As many rows at a time as make one log, with the hashes of their ids and sorted by those."""
+
+    def ready(rows: Rows) -> Rows:
+        return in_order(rows if "h1" in rows else log_rows.with_ids(rows, rows["id"]))
+
+    return threads.in_order(ready, Rows.regrouped(parts, logs.ROWS * 7 // 8), share=2)
 
 
 def _news(
@@ -67,19 +54,20 @@ def _overwritten(offer: Offer, earlier: Sequence[sources.Source]) -> list[source
 class Predictions:
     """Making one reads the files."""
 
-    def __init__(self, offers: Offers, known_at: int | None, spill: IO[bytes]) -> None:
-        self._offers, self._known_at, self._spill = offers, known_at, spill
-        self._places: dict[Source, list[int]] = collections.defaultdict(list)
+    def __init__(self, offers: Offers, known_at: int | None, waiting: Waiting) -> None:
+        self._offers, self._known_at, self._waiting = offers, known_at, waiting
+        self._kept: dict[Source, list[Kept]] = collections.defaultdict(list)
         for source, batches in offers.given.scan(self._code):
             offers.add(source, Summary.of(self._keep(source, *batch) for batch in batches), None)
 
-    def _keep(self, source: Source, rows: Rows, summary: Summary) -> Summary:
-        self._places[source].append(kept(self._spill, rows))
+    def _keep(self, source: Source, kept: Kept, summary: Summary) -> Summary:
+        self._kept[source].append(kept)
         return summary
 
-    def _code(self, batch: dict[str, Any]) -> tuple[Rows, Summary]:
+    def _code(self, batch: dict[str, Any]) -> tuple[Kept, Summary]:
         rows = self._offers.rows(batch)
-        return log_rows.with_ids(rows, as_ids(batch["id"])), self._offers.summary(rows)
+        kept = self._waiting.keep(rows.replace({"id": as_ids(batch["id"])}))
+        return kept, self._offers.summary(rows)
 
     def plan(self, change: Transaction) -> Taken:
         own, tally = self._offers, collections.Counter[str]()
@@ -142,8 +130,8 @@ class Predictions:
             and (share_rows(s.sample, offer.sample) or {*s.sample.edges} & {*offer.sample.edges})
         ]  # fmt: skip
         is_repeat = offer.key is None and not _overwritten(offer, earlier)
-        for rows in fetched(self._spill, self._places[source]):
-            rows = recode(own.without(rows, offer.excluded))
+        for kept in self._kept[source]:
+            rows = recode(own.without(kept(), offer.excluded))
             if "y_true" in own.given.names:
                 stale = np.full(len(rows), is_repeat and self._known_at is None)
                 for sample in later:

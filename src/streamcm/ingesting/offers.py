@@ -19,7 +19,7 @@ from streamcm.store.sources import FILES, Origin
 from streamcm.store.transaction import Transaction
 from streamcm.timeline.encoder import Encoder
 from streamcm.values import times
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, is_constant
 
 
 class Mode(NamedTuple):
@@ -179,4 +179,4 @@ class Offers:
 
 
 def _used(codes: Array) -> Array:
-    return codes[:1] if codes.strides == (0,) else np.flatnonzero(np.bincount(codes))
+    return codes[:1] if is_constant(codes) else np.flatnonzero(np.bincount(codes))

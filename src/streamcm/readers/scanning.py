@@ -75,6 +75,7 @@ def scan[T](
             done = position
         opened.pop(source).close()
 
+    threads.keep_freed_memory()
     ran = threads.in_order(run, tasks())
     try:
         for source, group in itertools.groupby(ran, lambda result: result[0]):
@@ -83,6 +84,7 @@ def scan[T](
         ran.close()
         for stack in opened.values():
             stack.close()
+        pa.default_memory_pool().release_unused()  # what follows is numpy's work
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcm.errors import RowError
+from streamcm.values.columns import text_bytes
 from streamcm.values.text import MISSING_MARKERS
 
 # A column's text from the top of the file. What a batch cannot settle is looked up there, so
@@ -28,8 +29,8 @@ def present(values: pa.Array) -> pa.Array:
 
 
 def may_hold(text: pa.Array, characters: str) -> list[str]:
-    """Those of the characters that are anywhere in the array's memory: far quicker than by row."""
-    memory = bytes(text.buffers()[2] or b"")
+    """Those of the characters that are anywhere in the strings: far quicker than by row."""
+    memory = text_bytes(text)[0].tobytes()
     return [character for character in characters if character.encode() in memory]
 
 

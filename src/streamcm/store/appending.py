@@ -15,12 +15,13 @@ from streamcm.store import identity, log_file
 from streamcm.store.backend import Backend, Folder
 from streamcm.store.hashing import fingerprint
 from streamcm.store.head import HEADS, thresholds_of
-from streamcm.store.log_rows import constant, in_order
+from streamcm.store.log_rows import in_order
 from streamcm.store.view import LOOSE_COUNTS, LOOSE_LOG, View, consistently, files_in
 from streamcm.timeline import tables
 from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
+from streamcm.values.columns import constant
 
 LOG_ROWS = 1 << 15  # in a loose log, or up to three times as many
 _CELLS = 1 << 18  # in a Monitor's file of counts, unless one window has more

@@ -85,12 +85,16 @@ def _foldable(files: list[File], whole: bool) -> Iterator[list[File]]:
     """Of each kind the smallest files, up to the last that is not much larger than those before it.
 
     What stays grows threefold from file to file, so there are few, and each is rewritten rarely.
+    Logs that came large, as a night's do, cost more to rewrite than to look into.
     """
     kinds = collections.defaultdict(list)
     for file in sorted(files, key=lambda file: (not _is_old(file), file.size)):
         if _is_old(file) or not _is_full(file):
             kinds[file.kind].append(file)
     for small in kinds.values():
+        is_log = small[0].name.startswith(IDS) and not _is_old(small[0])
+        if is_log and not whole and small[0].rows >= logs.ROWS // 8:
+            continue
         total = count = 0
         for index, file in enumerate(small):
             if whole or _is_old(file) or file.size <= max(disk.SMALL, 2 * total):

@@ -12,13 +12,14 @@ from streamcm.counts.schema import SEGMENT
 from streamcm.errors import InputError
 from streamcm.store import log_rows
 from streamcm.store.log_file import WITH_PREDICTIONS
-from streamcm.store.log_rows import DELETED, FORGOTTEN, constant, in_order
+from streamcm.store.log_rows import DELETED, FORGOTTEN, in_order
 from streamcm.store.logs import Logs
 from streamcm.store.sources import FILES, JOINED, KEYS, Cut, Source
 from streamcm.store.transaction import Transaction
 from streamcm.timeline.settings import Settings, segment_names
 from streamcm.timeline.tables import DECISIONS
 from streamcm.values import times
+from streamcm.values.columns import constant
 
 
 def cut_of(

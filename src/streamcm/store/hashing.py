@@ -10,7 +10,9 @@ import pyarrow as pa
 from streamcm.values.columns import Array
 
 MIXER = 0xD6E8FEB86659FD93
-_LANES = ((0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9), (0xC2B2AE3D27D4EB4F, 0x94D049BB133111EB))
+_SEEDS = np.array([[0x9E3779B97F4A7C15], [0xC2B2AE3D27D4EB4F]], np.uint64)  # of each lane
+_MULTIPLIERS = np.array([[0xBF58476D1CE4E5B9], [0x94D049BB133111EB]], np.uint64)
+_BLOCK = 1 << 15  # ids at a time, within the cache
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 
 
@@ -24,29 +26,36 @@ def number_of(name: str, value: Any) -> int:
     return int(fingerprint(name, value)[:16], 16)
 
 
-def mixed(values: Array, multiplier: int = MIXER) -> Array:
+def mixed(values: Array, multiplier: Array | int = MIXER) -> Array:
     """Scrambles uint64 in place, one to one."""
     for shift in (32, 29):
-        values *= np.uint64(multiplier)
+        values *= multiplier
         values ^= values >> np.uint64(shift)
     return values
 
 
 def hashed(ids: pa.Array) -> dict[str, Array]:
     """The columns `h1` and `h2`. Each mixes the length and then the bytes, eight at a time."""
-    offsets = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, 4 * ids.offset).astype(
-        np.int64
-    )
-    data = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
-    data[:-8] = np.frombuffer(ids.buffers()[2], np.uint8, len(data) - 8, offsets[0])
-    words: Array = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
-    lanes, shortest = [mixed(lengths.astype(np.uint64), seed) for seed, _ in _LANES], lengths.min()
-    for done in range(0, int(lengths.max()), 8):
-        rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
-        word = words[starts[rows] + done]
-        if done + 8 > shortest:
-            word &= _MASKS[np.minimum(lengths[rows] - done, 8)]
-        for lane, (_, multiplier) in zip(lanes, _LANES, strict=True):
-            lane[rows] = mixed(lane[rows] ^ word, multiplier)
+    offsets = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, 4 * ids.offset)
+    content, lanes = np.frombuffer(ids.buffers()[2], np.uint8), np.empty((2, len(ids)), np.uint64)
+    for start in range(0, len(ids), _BLOCK):
+        ends = offsets[start : start + _BLOCK + 1]
+        data = np.append(content[ends[0] : ends[-1]], np.zeros(8, np.uint8))
+        lanes[:, start : start + _BLOCK] = _lanes(data, ends[:-1] - ends[0], np.diff(ends))
     return {"h1": lanes[0].view(np.int64), "h2": lanes[1].view(np.int64)}
+
+
+def _lanes(data: Array, starts: Array, lengths: Array) -> Array:
+    words: Array = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
+    shortest, longest = int(lengths.min()), int(lengths.max())
+    if shortest == longest:  # as most ids are: then their words lie evenly apart
+        lengths = lengths[:1]
+    seeded = mixed(np.tile(lengths.astype(np.uint64), (2, 1)), _SEEDS)
+    lanes = np.broadcast_to(seeded, (2, len(starts))).copy()
+    for done in range(0, longest, 8):
+        rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
+        word = words[slice(done, -1, longest) if shortest == longest else starts[rows] + done]
+        if done + 8 > shortest:
+            word = word & _MASKS.take(np.minimum(lengths[rows] - done, 8))
+        lanes[:, rows] = mixed(lanes[:, rows] ^ word, _MULTIPLIERS)
+    return lanes

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import os
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from zlib_ng.zlib_ng import crc32
 
 from streamcm import sealed
 from streamcm.errors import InputError, StoreError
@@ -21,7 +22,7 @@ class Identity(NamedTuple):
 
 
 def _crc(content: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+    return crc32(json.dumps(content, sort_keys=True).encode())
 
 
 def read(backend: Backend) -> Identity | None:

@@ -7,20 +7,21 @@ in small blocks: finding an id reads a few kilobytes.
 
 import base64
 import functools
-import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32
 
 from streamcm import sealed
+from streamcm.counts import kernel
 from streamcm.counts.rows import Rows
 from streamcm.counts.schema import CODE, FIELDS
 from streamcm.sealed import Sealed
 from streamcm.store import bloom, format1
-from streamcm.store.log_rows import FORGOTTEN, RELABEL, among
+from streamcm.store.log_rows import FORGOTTEN, RELABEL, positions
 from streamcm.timeline.settings import Codebooks, Settings, recoding
 from streamcm.values import times
 from streamcm.values.codebook import TextBook
@@ -58,11 +59,13 @@ def write(file: IO[bytes], rows: Rows, settings: Settings, codebooks: Codebooks)
             blocks = np.empty(-(-len(records) // _BLOCK), _INDEX)
             blocks["first"] = records["h1"][::_BLOCK]
             data, size = records.view(np.uint8).data, _BLOCK * record.itemsize
-            blocks["crc"] = [zlib.crc32(data[at : at + size]) for at in range(0, len(data), size)]
+            blocks["crc"] = [crc32(data[at : at + size]) for at in range(0, len(data), size)]
             index.extend(blocks.tobytes())
             packed = pa.Array.from_buffers(binary, len(records), [None, pa.py_buffer(data)])
             yield sealed.Content("log", {"id": part["id"], "record": packed})
-        yield sealed.Content("filter", {"filter": pa.array([lines.tobytes()])})
+        # Parquet writes a column far more quickly if it can have no null.
+        blank = {"id": pa.array([""]), "record": pa.array([bytes(record.itemsize)], binary)}
+        yield sealed.Content("filter", blank | {"filter": pa.array([lines.tobytes()])})
 
     def footer() -> sealed.Json:
         return {
@@ -75,10 +78,15 @@ def write(file: IO[bytes], rows: Rows, settings: Settings, codebooks: Codebooks)
             "latest": latest_event(rows),
         }
 
-    schema = pa.schema([("id", pa.string()), ("record", binary), ("filter", pa.binary())])
-    compression = {"id": "lz4", "record": "none", "filter": "none"}
+    schema = pa.schema(
+        [
+            pa.field("id", pa.string(), False),
+            pa.field("record", binary, False),
+            ("filter", pa.binary()),
+        ]
+    )
     *_, last = sealed.write(
-        file, schema, groups(), footer, compression=compression, data_page_size=1 << 30
+        file, schema, groups(), footer, compression="none", data_page_size=1 << 30
     )
     return last.stop - lines.nbytes, last.stop  # the last value of the last column
 
@@ -99,13 +107,14 @@ def _layout(rows: Rows) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     for name, column in rows.columns.items():
         if name in ("id", "h1", "h2"):
             continue
-        low, high = column.min(), column.max()
         if column.dtype.kind == "f":
             fields.append((name, "<f8"))
-        elif low != high:
-            fields.append((name, np.min_scalar_type(min(int(low), -int(high) - 1)).str))
+            continue
+        low, high = kernel.span(column)
+        if low != high:
+            fields.append((name, np.min_scalar_type(min(low, -high - 1)).str))
         elif low != FIELDS.get(name, CODE).default or name in ("time", "pred"):
-            constants[name] = int(low)
+            constants[name] = low
     return constants, fields
 
 
@@ -167,8 +176,8 @@ class LogFile:
             starts = np.array(begins)[of_block] + row * width
             stops = starts + np.minimum(self.size - blocks * _BLOCK, _BLOCK) * width
             data = self.file.blob.gather(starts.tolist(), stops.tolist())
-            if list(map(zlib.crc32, data)) != self._index["crc"][blocks].tolist():
+            if list(map(crc32, data)) != self._index["crc"][blocks].tolist():
                 raise self.file.damaged("a block of records does not match its checksum")
             records = np.frombuffer(b"".join(data), self._record)
-            if len(records := records[among(np.ascontiguousarray(records["h1"]), hashes)]):
+            if len(records := records[positions(np.ascontiguousarray(records["h1"]), hashes)]):
                 yield self._rows(records)

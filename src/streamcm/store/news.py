@@ -10,10 +10,10 @@ from streamcm.counts.rows import Rows
 from streamcm.counts.schema import SILENT
 from streamcm.store.hashing import mixed
 from streamcm.store.join import Join, last_of
-from streamcm.store.log_rows import LABEL, RELABEL, among, constant, in_order
+from streamcm.store.log_rows import LABEL, RELABEL, among, in_order
 from streamcm.store.logs import Logs
 from streamcm.values import times
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, constant
 from streamcm.values.times import NEVER
 
 # Of rows: "new", "known" and "changed" add up to all. "differing" and "outdated" are known ones

@@ -19,7 +19,7 @@ from streamcm.counts.rows import Rows
 from streamcm.counts.schema import HIDDEN, SILENT
 from streamcm.store.hashing import MIXER, mixed, number_of
 from streamcm.timeline.settings import Codebooks, Settings
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, looked_up
 from streamcm.values.times import DAY, SECOND
 
 SLOT = np.dtype([("n", "<i8"), ("first", "<i8"), ("last", "<i8"), ("sum", "<u8"), ("least", "<u8")])
@@ -126,42 +126,55 @@ class Hasher:
                 hashes ^= _rounded(rows[name])
                 hashes *= np.uint64(MIXER)
                 hashes ^= hashes >> np.uint64(32)
+            elif name == "pred":
+                usual, others, differences = self._by_label(rows, name)
+                hashes += usual
+                hashes[others] += differences
             else:
-                hashes += self._looked_up(rows, name)
-        _, equal = np.unique(hashes[:: len(rows) // 1024 + 1], return_counts=True)
-        pairs = equal.sum() * (equal.sum() - 1) / 2
-        sameness = float((equal @ (equal - 1) / 2 + 1) / (pairs + 1))
+                hashes += self._by_code(rows, name)
+        sameness = _sameness(np.sort(hashes[:: len(rows) // 1024 + 1]))
         hashes += time.view(np.uint64)
         hashes *= np.uint64(MIXER)
 
         slots = _reduced([None, time, time, hashes, hashes], self._length)
-        edges = [int(hashes[time.argmin()]), int(hashes[time.argmax()])]
+        ends = slots["first"][0], slots["last"][-1]
+        edges = [int(hashes[np.argmax(time == end)]) for end in ends]
         tick = int(np.gcd.reduce(time[:256] - time[0], initial=DAY))
         sample = Sample(slots, self._length, columns, tick, sameness, edges)
-        return Hashed(sample, hashes, self._labels(rows, hashes))
+        return Hashed(sample, hashes, self._labels(rows, hashes, int(slots["sum"].sum())))
 
-    def _looked_up(self, rows: Rows, name: str) -> Array:
-        if name in self._codebooks:
-            values, table = (
-                self._codebooks[name].values,
-                self._tables.get(name, np.zeros(0, np.uint64)),
-            )
-            if len(table) < len(values):
-                self._tables[name] = table = np.append(table, _numbers(name, values[len(table) :]))
-        else:
-            table = self._tables[name]
-        codes = rows[name]
-        return table.take(codes[:1] if codes.strides == (0,) else codes)
+    def _by_code(self, rows: Rows, name: str) -> Array:
+        values, table = self._codebooks[name].values, self._tables.get(name, _numbers(name, ()))
+        if len(table) < len(values):
+            self._tables[name] = table = np.append(table, _numbers(name, values[len(table) :]))
+        return looked_up(table, rows[name])
 
-    def _labels(self, rows: Rows, hashes: Array) -> int:
-        factors = self._looked_up(rows, "truth")
-        if self._has_decisions:
-            factors = factors + self._looked_up(rows, "pred")
-        for name in ("label_time", "hidden"):
-            if name in rows:
+    def _by_label(self, rows: Rows, name: str) -> tuple[np.uint64, Array, Array]:
+        """The number of the first row's label, the rows that have another, and by how much theirs
+        differs. Those are few, as fraud and alerts are rare."""
+        codes, table = rows[name], self._tables[name]
+        others = np.flatnonzero(codes != codes[0])
+        return table[codes[0]], others, table[codes[others]] - table[codes[0]]
+
+    def _labels(self, rows: Rows, hashes: Array, total: int) -> int:
+        """Each row's hash times a number for its labels, summed. `total` is the sum of the hashes."""
+        result = sum(int(rows[name].view(np.uint64).sum()) for name in _NUMBERS if name in rows)
+        names = ["truth", "pred"][: 1 + self._has_decisions]
+        if more := [name for name in ("label_time", "hidden") if name in rows]:
+            factors = sum(self._tables[name].take(rows[name]) for name in names)
+            for name in more:
                 factors = mixed(factors + rows[name].astype(np.uint64))
-        digits = sum(int(rows[name].view(np.uint64).sum()) for name in _NUMBERS if name in rows)
-        return int(np.broadcast_to(factors, len(hashes)) @ hashes) + digits
+            return result + int(factors @ hashes)
+        for name in names:
+            usual, others, differences = self._by_label(rows, name)
+            result += int(usual) * total + int(differences @ hashes[others])
+        return result
+
+
+def _sameness(ordered: Array) -> float:
+    """The share of pairs that are equal, and never 0."""
+    equal_before = np.arange(len(ordered)) - ordered.searchsorted(ordered)
+    return (int(equal_before.sum()) + 1) / (math.comb(len(ordered), 2) + 1)
 
 
 def _rounded(numbers: Array) -> Array:
@@ -187,16 +200,18 @@ def _reduced(columns: Sequence[Array | None], length: int) -> Array:
         if slot.max() > 4 * len(slot):
             slot = np.unique(slot, return_inverse=True)[1]
         return _scattered(slot, columns)
-    if (time[-1] - time[0]) // length < len(time):
-        bounds = np.arange(time[0] // length, time[-1] // length + 1) * length
-        starts = np.unique(np.searchsorted(time, bounds))
+    first, last = int(time[0]) // length, int(time[-1]) // length
+    if last - first < len(time):
+        starts = time.searchsorted(np.arange(first, last + 1) * length)
+        starts = starts[kernel.run_starts(starts)]
     else:
         starts = np.flatnonzero(kernel.run_starts(time // length))
-    slots = np.empty(len(starts), SLOT)
+    slots, stops = np.empty(len(starts), SLOT), np.append(starts[1:], len(time))
     for name, reduce, column in zip(SLOT.names or (), _REDUCE, columns, strict=True):
-        slots[name] = (
-            np.diff(starts, append=len(time)) if column is None else reduce.reduceat(column, starts)
-        )
+        if column is time:
+            slots[name] = time[starts if reduce is np.minimum else stops - 1]
+        else:
+            slots[name] = stops - starts if column is None else reduce.reduceat(column, starts)
     return slots
 
 

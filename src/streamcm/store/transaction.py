@@ -10,6 +10,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import operator
 import os
 import random
 import time
@@ -41,6 +42,7 @@ from streamcm.store.view import View, consistently
 from streamcm.timeline.settings import Settings
 from streamcm.timeline.tables import SECTIONS, Windows
 from streamcm.values.codebook import TextBook
+from streamcm.values.columns import constant
 
 type Cuts = Mapping[str | None, Sequence[Cut]]  # by the key of a source; None is the unkeyed writes
 
@@ -98,8 +100,8 @@ class Transaction:
     # Cells
 
     def owned(self, cells: Cells, key: str | None) -> Cells:
-        code = np.int32(self.codebooks["owner"].add(key))
-        return cells.replace({"owner": np.broadcast_to(code, len(cells))})
+        code = self.codebooks["owner"].add(key)
+        return cells.replace({"owner": constant(code, len(cells), np.int32)})
 
     def add(self, key: str | None, counts: Iterable[Sequence[Cells]]) -> None:
         """Pairs of decision and score cells, to be summed with others."""
@@ -177,7 +179,7 @@ class Transaction:
     def log(self, rows: Rows, known: Rows | None = None) -> int:
         """Join sorted rows, given their history if it is at hand. Returns how many were new."""
         count = self._join(rows, self.logs.history(rows) if known is None else known)
-        self._write_logs(logs.ROWS // 2)
+        self._write_if_many()
         return count
 
     def log_all(self, batches: Iterable[tuple[Rows, Rows]]) -> None:
@@ -217,12 +219,15 @@ class Transaction:
         for file in list(files):
             self.drop(file)
             self.logs.added += filter(len, map(change, self.logs.scan([file.name])))
-            self._write_logs(logs.ROWS // 2)
+            self._write_if_many()
 
-    def _write_logs(self, at_least: int) -> None:
-        if sum(map(len, self.logs.added)) >= at_least:
-            self.head.files += self.staging.logs(self.logs.added, self.settings, self.codebooks)
-            self.logs.added = []
+    def _write_if_many(self) -> None:
+        if sum(map(len, self.logs.added)) >= logs.ROWS // 2:
+            self.head.files += self._written_logs()
+
+    def _written_logs(self) -> list[File]:
+        parts, self.logs.added = self.logs.added, []
+        return self.staging.logs(parts, self.settings, self.codebooks)
 
     # Sources
 
@@ -248,8 +253,9 @@ class Transaction:
                 (min(c.start for c in cuts), max(c.end for c in cuts)),
             )
             self.rewrite(self.holding(windows, lambda cells: len(remove(cells)) < len(cells)))
-        self._write_counts()
-        self._write_logs(1)
+        # Side by side, as much of the time goes in waiting for the disk.
+        writes = [self._written_counts, *[self._written_logs] * any(map(len, self.logs.added))]
+        head.files += [file for files in threads.in_order(operator.call, writes) for file in files]
         is_pending = self._sources or any(self._source_tables.values())
         if head == view.head and not is_pending and not self.makes_store:
             return True
@@ -276,12 +282,12 @@ class Transaction:
     def drop(self, file: File) -> None:
         self.head.files = [each for each in self.head.files if each.name != file.name]
 
-    def _write_counts(self) -> None:
+    def _written_counts(self) -> list[File]:
         sections = {
             section: itertools.chain(map(_settled, pile.sums()), *self._ready[section])
             for section, pile in self._piles.items()
         }
-        self.head.files += self.staging.counts(sections, self.settings, self.codebooks)
+        return self.staging.counts(sections, self.settings, self.codebooks)
 
     def _write_sources(self) -> None:
         changed = (self.view.old_sources | self._sources).values()

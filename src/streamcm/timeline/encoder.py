@@ -11,7 +11,7 @@ from streamcm.timeline.settings import Codebooks, Settings
 from streamcm.values import columns, times
 from streamcm.values.bins import as_threshold, suggested_edges
 from streamcm.values.codebook import LabelBook, brief
-from streamcm.values.columns import Array, Column, as_column, cut
+from streamcm.values.columns import Array, Column, as_column, constant, cut
 from streamcm.values.labels import flags
 from streamcm.values.text import as_text
 
@@ -97,7 +97,7 @@ class Encoder:
                 given[name] = as_column(values, name)
 
         def encode(start: int, stop: int) -> Rows:
-            rows = {name: np.broadcast_to(one, stop - start) for name, one in constants.items()}
+            rows = {name: constant(one, stop - start, one.dtype) for name, one in constants.items()}
             for name, column in given.items():
                 field, check = checks[name]
                 rows[field] = check(cut(column, start, stop), name)

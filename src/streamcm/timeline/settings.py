@@ -15,7 +15,7 @@ from streamcm.errors import InputError
 from streamcm.values import times
 from streamcm.values.bins import Bins
 from streamcm.values.codebook import LabelBook, SegmentBook, TextBook, brief
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, looked_up
 from streamcm.values.labels import Label, as_label
 
 type Codebooks = dict[str, TextBook]  # by key column: "model", and "by:country" for a segment
@@ -200,5 +200,5 @@ def recoding(
 
 def _recoded[T: Table](codes: dict[str, Array], table: T) -> T:
     return table.replace(
-        {name: new.take(table[name]) for name, new in codes.items() if name in table}
+        {name: looked_up(new, table[name]) for name, new in codes.items() if name in table}
     )

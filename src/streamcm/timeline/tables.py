@@ -1,13 +1,14 @@
 """A Timeline's cells as Parquet row groups, and back. docs/format.md has the columns."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from streamcm import threads
+from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.schema import HIDDEN, MEASURES, SEGMENT, SILENT, SUMS
 from streamcm.timeline.settings import Codebooks, Settings, column_name
@@ -69,7 +70,9 @@ def _text_columns(segments: Mapping[str, str]) -> dict[str, str]:
 def _labels(codes: Array, settings: Settings) -> pa.Array:
     missing = codes < 0 if codes.min(initial=0) < 0 else None
     if isinstance(settings.labels[0], int):
-        return pa.array(np.array(settings.labels).take(codes, mode="clip"), mask=missing)
+        is_own_code = settings.labels == tuple(range(len(settings.labels)))
+        values = codes if is_own_code else np.array(settings.labels).take(codes, mode="clip")
+        return pa.array(values.astype(np.int64, copy=False), mask=missing)
     indices = pa.array(codes.astype(np.int32), mask=missing)
     return pa.DictionaryArray.from_arrays(indices, label_array(settings.labels), safe=False)
 
@@ -79,7 +82,7 @@ def _columns(
 ) -> dict[str, pa.Array]:
     columns = {"window_start": pa.array(cells["window"] * settings.step, times.TIMESTAMP)}
     for key, name in _text_columns(_schema(settings)[1]).items():
-        if key in cells and cells[key].any():
+        if key in cells and len(cells) and kernel.span(cells[key])[1]:
             columns[name] = codebooks[key].decode(cells[key])
     columns["y_true"] = _labels(cells["truth"], settings)
     if (hidden := cells["truth"] == HIDDEN).any():
@@ -109,8 +112,8 @@ def write(
 ) -> None:
     schema, segments = _schema(settings)
     if list(sections) == [SCORES]:
-        sections = {SCORES: list(sections[SCORES])}
-        schema = _narrowed(schema, segments, sections[SCORES])
+        sections = {SCORES: (scores := list(sections[SCORES]))}
+        schema = _narrowed(schema, segments, scores)
     windows, events, weighted = list[int](), list[int | None](), False
 
     def encode(item: tuple[str, Cells]) -> tuple[str, Cells, dict[str, pa.Array]]:
@@ -140,25 +143,31 @@ def write(
 
     text = [field.name for field in schema if field.type == _TEXT]
     # Windows and labels come in long runs, which plain compression takes more quickly.
-    encodings = dict.fromkeys(("n", "score_n", "score_bin", "delay_days"), "DELTA_BINARY_PACKED")
-    sealed.write(file, schema, groups(), described, use_dictionary=text, column_encoding=encodings)
+    encodings = dict.fromkeys(("n", "score_n", "delay_days"), "DELTA_BINARY_PACKED")
+    # Sums of money shrink little, and that would take half of the time.
+    packed = {name: "none" if name == "score_amount" else "lz4" for name in schema.names}
+    options = {"use_dictionary": text, "column_encoding": encodings, "compression": packed}
+    sealed.write(file, schema, groups(), described, **options)
 
 
-def _narrowed(schema: pa.Schema, segments: Mapping[str, str], scores: Iterable[Cells]) -> pa.Schema:
+def _narrowed(schema: pa.Schema, segments: Mapping[str, str], scores: Sequence[Cells]) -> pa.Schema:
     """Only the columns that some score cells need. A null costs Parquet almost as much as a value."""
+
+    def spans(key: str) -> list[tuple[int, int]]:
+        return [
+            kernel.span(cells[key]) if key in cells else (0, 0) for cells in scores if len(cells)
+        ]
+
     keys = {key for cells in scores for key in cells.columns}
-    names = {
-        "y_true",
-        "observable",
-        *(name for key, name in _text_columns(segments).items() if key in keys),
-    }
-    names |= {_PREFIXES[SCORES] + key for key in keys} | (
-        {"label_window", "delay_days"} if "lag" in keys else set()
-    )
-    always = ("window_start", "score_bin", "score_n")
-    return pa.schema(
-        f.with_nullable(f.name not in always) for f in schema if f.name in names or f.name in always
-    )
+    nullable = {_PREFIXES[SCORES] + key: True for key in keys}
+    nullable |= dict.fromkeys(("window_start", "score_bin", "score_n"), False)
+    nullable |= dict.fromkeys(("label_window", "delay_days"), True) if "lag" in keys else {}
+    least = min((low for low, _ in spans("truth")), default=0)
+    nullable |= {"y_true": least < 0} | ({"observable": True} if least == HIDDEN else {})
+    for key, name in _text_columns(segments).items():
+        if any(high for _, high in spans(key)):
+            nullable[name] = any(not low for low, _ in spans(key))
+    return pa.schema(f.with_nullable(nullable[f.name]) for f in schema if f.name in nullable)
 
 
 def latest(decisions: Cells, step: int) -> int | None:

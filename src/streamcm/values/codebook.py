@@ -146,7 +146,9 @@ class TextBook(Codebook):
         return np.argsort(order)
 
     def decode(self, codes: Array) -> pa.Array:
-        indices = pa.array(codes.astype(np.int32) - 1, mask=codes == 0)
+        positions = codes.astype(np.int32)
+        positions -= 1
+        indices = pa.array(positions, mask=positions < 0 if positions.min(initial=0) < 0 else None)
         return pa.DictionaryArray.from_arrays(
             indices, pa.array(self.values[1:], pa.string()), safe=False
         )

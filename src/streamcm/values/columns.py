@@ -96,6 +96,22 @@ def cut(column: Column, start: int, stop: int) -> Column:
     return block.to_numpy(zero_copy_only=False)
 
 
+def constant(value: Any, size: int, dtype: Any = np.int64) -> Array:
+    """A column with one value in all rows. It takes no memory, and cannot be written to."""
+    return np.ndarray((size,), dtype, np.array(value, dtype).tobytes(), strides=(0,))
+
+
+def is_constant(column: Column) -> bool:
+    """Whether it is made by `constant`, and has a row. Tables keep such columns as they are."""
+    return getattr(column, "strides", None) == (0,) and len(column) > 0
+
+
+def looked_up(table: Array, codes: Array) -> Array:
+    if is_constant(codes):
+        return constant(table[codes[0]], len(codes), table.dtype)
+    return table.take(codes)
+
+
 def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
@@ -103,6 +119,13 @@ def is_missing(value: Any) -> bool:
 def is_text(values: pa.Array) -> bool:
     kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     return kind in _TEXT_TYPES
+
+
+def text_bytes(text: pa.Array) -> tuple[Array, Array]:
+    """The bytes of all of some strings, and the length of each."""
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], np.diff(ends)
 
 
 def try_cast(text: pa.Array, *types: pa.DataType) -> pa.Array | None:

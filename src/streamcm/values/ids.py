@@ -11,7 +11,7 @@ lazy import pyarrow.compute as pc
 from streamcm import limits
 from streamcm.errors import RowError
 from streamcm.values import text
-from streamcm.values.columns import Array, Column
+from streamcm.values.columns import Array, Column, text_bytes
 
 NO_IDS = text.MISSING_MARKERS | {"undefined", "nil"}
 _LONGEST_MARKER = max(map(len, NO_IDS))
@@ -67,11 +67,11 @@ def as_ids(block: Column) -> pa.Array:
 
 def canonical(ids: pa.Array) -> pa.Array:
     """Strings in the spelling of `as_id`, with none refused. If all have it, the same array."""
-    content, lengths = _content(ids)
+    content, lengths = text_bytes(ids)
     given = ids
     if content.view(np.int8).min(initial=127) <= ord(" "):  # bytes beyond ASCII are negative
         ids = pc.utf8_trim_whitespace(ids)
-        content, lengths = _content(ids)
+        content, lengths = text_bytes(ids)
     memory = content.tobytes()
     if b"." in memory or b"," in memory or b"E-" in memory:
         ids = pc.replace_substring_regex(ids, f"^(?:{text.PADDED_WHOLE})$", r"\1\2")
@@ -100,23 +100,16 @@ def _usual(ids: pa.Array) -> pa.Array | None:
     if ids.type not in (pa.string(), pa.large_string(), pa.string_view()):
         return None
     given = ids.cast(pa.string())
-    memory = _content(given)[0].tobytes()
+    memory = text_bytes(given)[0].tobytes()
     if b"." in memory or b"," in memory or b"+" in memory:  # noqa: SIM102
         if pc.match_substring_regex(given, rf"^[\s\pZ]*(?:{_ROUNDED})[\s\pZ]*$").true_count:
             return None
     ids = canonical(given)
-    lengths = _content(ids)[1]
+    lengths = text_bytes(ids)[1]
     if lengths.max(initial=0) > limits.TEXT_BYTES:
         return None
     is_short = lengths.min(initial=limits.TEXT_BYTES) <= _LONGEST_MARKER
     return None if is_short and pc.is_in(ids, pa.array(NO_IDS)).true_count else ids
-
-
-def _content(ids: pa.Array) -> tuple[Array, Array]:
-    """The bytes of all the strings, and the length of each."""
-    _, offsets, data = ids.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(ids) + 1, 4 * ids.offset)
-    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], np.diff(ends)
 
 
 def _octets(ids: pa.Array) -> Array:
