@@ -1,13 +1,14 @@
 """Sparse counts: a line for each cell that holds anything."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from streamcm.counts import kernel
 from streamcm.counts.schema import KEYS, MEASURES, SUMS
 from streamcm.counts.table import Table
-from streamcm.values.columns import Array, is_constant
+from streamcm.values.columns import Array, constant, is_constant
 
 
 class Cells(Table):
@@ -27,9 +28,8 @@ class Cells(Table):
 
     def packed(self) -> Cells:
         """A copy that is cheap to keep, with each key in its narrowest type."""
-        varying = {name: column for name, column in self.columns.items() if not is_constant(column)}
         dtypes = kernel.Index({k: v for k, v in self.columns.items() if k not in SUMS}).dtypes
-        return self.replace({k: v.astype(dtypes.get(k, v.dtype)) for k, v in varying.items()})
+        return Cells({k: _copied(v, dtypes.get(k, v.dtype)) for k, v in self.columns.items()})
 
     def summed(self, keys: Iterable[str] | None = None, *, if_cheap: bool = False) -> Cells:
         """One row for each combination of `keys` (all of them by default), in sorted order.
@@ -56,3 +56,7 @@ class Cells(Table):
         """The final sum: a cell whose rows come to zero has nothing, not a rounding residue."""
         total = self.summed(keys)
         return total.where(total["n"] != 0)
+
+
+def _copied(column: Array, dtype: Any) -> Array:
+    return constant(column[0], len(column), dtype) if is_constant(column) else column.astype(dtype)

@@ -30,15 +30,22 @@ class Table:
     @classmethod
     def regrouped(cls, parts: Iterable[Self], size: int) -> Iterator[Self]:
         """The same lines in tables of about this size."""
-        held, length = [], 0
+        held: list[Self] = []
+        length = 0
+
+        def gathered() -> Self:
+            table = cls.concat(held)
+            held.clear()  # before the table is used, which may take long
+            return table
+
         for piece in (piece for part in parts for piece in part.pieces(2 * size)):
             held.append(piece)
             length += len(piece)
             if length >= size:
-                yield cls.concat(held)
-                held, length = [], 0
+                length = 0
+                yield gathered()
         if held:
-            yield cls.concat(held)
+            yield gathered()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -50,7 +57,7 @@ class Table:
         if name in self.columns:
             return self.columns[name]
         field = CODE if name.startswith(SEGMENT) else self.declared[name]
-        return np.full(len(self), field.default, field.dtype)
+        return constant(field.default, len(self), field.dtype)
 
     def where(self, lines: Array) -> Self:
         """By a mask or by positions."""

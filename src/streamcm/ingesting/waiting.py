@@ -14,7 +14,7 @@ from streamcm.values.columns import is_constant
 
 type Kept = Callable[[], Rows]  # gives the rows back, any number of times
 
-_IN_MEMORY = 1 << 20  # rows
+_IN_MEMORY = 1 << 19  # rows
 
 
 class Waiting(contextlib.ExitStack):

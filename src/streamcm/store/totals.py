@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from streamcm import threads
 from streamcm.counts.cells import Cells
 from streamcm.counts.pile import Pile
 from streamcm.counts.rows import Rows
@@ -36,6 +37,7 @@ def timeline(
 
     `coarsen` may sum the decisions as they are read, so that they are never all in memory.
     """
+    threads.keep_freed_memory()
     settings, thresholds, head = view.settings, view.thresholds, copy.copy(view.head)
     used = {threshold for _, threshold in thresholds.values()} - {None}
     result = Timeline.of(Encoder(settings, used.pop() if len(used) == 1 else None))

@@ -20,7 +20,7 @@ from streamcm.timeline.selection import Selection
 from streamcm.timeline.settings import Settings, column_name, segment_names
 from streamcm.values import periods, times
 from streamcm.values.codebook import label_array
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, looked_up
 
 _BLOCKS = 60  # from which a dispersion is learnt
 
@@ -53,7 +53,9 @@ def metrics(
         windows["window"] * settings.step, settings.step, every, times.zone(tz), rolling
     )
     ranks = {key: codebooks[key].ranks() for key in keys}
-    placed = {"period": spans.of_window.take(of_cell)} | {k: ranks[k].take(cells[k]) for k in keys}
+    placed = {"period": spans.of_window.take(of_cell)} | {
+        k: looked_up(ranks[k], cells[k]) for k in keys
+    }
     rows, row = kernel.distinct(placed)
     size = len(rows["period"])
     sums = sums_by_row(selection.young(cells.replace({"row": row})), size, settings)

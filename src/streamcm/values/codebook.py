@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamcm import limits
 from streamcm.errors import InputError, RowError
-from streamcm.values.columns import Array, Column, as_column, cut, factorize, occurring
+from streamcm.values.columns import Array, Column, as_column, constant, cut, factorize, occurring
 from streamcm.values.labels import Label, as_label, from_text
 from streamcm.values.text import as_segment, as_text, segment_spelling
 
@@ -138,6 +138,8 @@ class TextBook(Codebook):
         """The codes of a column that streamcm wrote."""
         table = np.array([*map(self.admit, column.dictionary.to_pylist()), 0], np.int32)
         indices = column.indices
+        if len(table) == 2 and not indices.null_count:
+            return constant(table[0], len(indices), np.int32)
         return table.take(np.asarray(indices.fill_null(-1) if indices.null_count else indices))
 
     def ranks(self) -> Array:
