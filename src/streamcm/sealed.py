@@ -144,7 +144,7 @@ class Sealed:
         )
         wanted = group.columns if columns is None else columns
         indices = [i for i, name in enumerate(file.schema.names) if name in wanted]
-        return file.reader.read_row_group(index, indices, use_threads=group.rows > 20_000)
+        return file.reader.read_row_group(index, indices, use_threads=False)
 
     def verified_bytes(self) -> memoryview:
         """The whole file."""

@@ -1,5 +1,6 @@
 """The counting kernel: combine coded columns into a cell index, and add up rows by cell."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -140,6 +141,7 @@ def span(key: Array) -> tuple[int, int]:
     return int(np.minimum.reduce(key)), int(np.maximum.reduce(key))
 
 
+@functools.lru_cache
 def _narrowest(top: int) -> np.dtype[Any]:
     return np.min_scalar_type(-top - 1)
 

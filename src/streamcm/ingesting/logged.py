@@ -67,7 +67,7 @@ class Predictions:
     def _code(self, batch: dict[str, Any]) -> tuple[Kept, Summary]:
         rows = self._offers.rows(batch)
         kept = self._waiting.keep(rows.replace({"id": as_ids(batch["id"])}))
-        return kept, self._offers.summary(rows)
+        return kept, self._offers.summary(rows, rows)
 
     def plan(self, change: Transaction) -> Taken:
         own, tally = self._offers, collections.Counter[str]()

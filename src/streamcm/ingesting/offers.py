@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcm.counts.rows import Rows
+from streamcm.counts.table import Table
 from streamcm.ingesting.input import Input
 from streamcm.readers import Source
 from streamcm.store import format1, unsampled
@@ -19,7 +20,7 @@ from streamcm.store.sources import FILES, Origin
 from streamcm.store.transaction import Transaction
 from streamcm.timeline.encoder import Encoder
 from streamcm.values import times
-from streamcm.values.columns import Array, is_constant
+from streamcm.values.columns import Array, is_constant, occurring
 
 
 class Mode(NamedTuple):
@@ -42,7 +43,8 @@ class Summary(NamedTuple):
         """A few are united at a time, as each batch of a shuffled file has all of its slots."""
         total: list[Summary] = []
         for some in itertools.batched(parts, 8, strict=False):
-            total += some
+            if len(total := [*total, *some]) == 1:
+                continue
             sample, labels = Sample.united([s.sample for s in total]), sum(s.labels for s in total)
             codes = {
                 k: np.unique(np.concatenate([s.codes[k] for s in total])) for k in some[0].codes
@@ -67,14 +69,11 @@ class Offers:
         )
         return encode(0, size)
 
-    def summary(self, rows: Rows, *coded: Any) -> Summary:
-        """`coded` are tables with fewer lines than the rows, and the same models and segments."""
+    def summary(self, rows: Rows, coded: Table) -> Summary:
+        """`coded` has the same models and segments as the rows, and may have fewer lines."""
         hashed = self._hasher(rows)
-        codes = {
-            key: np.unique(np.concatenate([_used(t[key]) for t in coded or [rows]]))
-            for key in self.codebooks
-        }
-        return Summary(hashed.sample, hashed.labels, codes)
+        codes = {key: _used(coded[key]) for key in self.codebooks}
+        return Summary(hashed.sample, hashed.labels % 2**64, codes)
 
     def without(self, rows: Rows, excluded: Sequence[Span]) -> Rows:
         for first, last, models in excluded:
@@ -179,4 +178,4 @@ class Offers:
 
 
 def _used(codes: Array) -> Array:
-    return codes[:1] if is_constant(codes) else np.flatnonzero(np.bincount(codes))
+    return codes[:1] if is_constant(codes) else occurring(codes)

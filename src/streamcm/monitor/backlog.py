@@ -55,7 +55,7 @@ class Backlog:
 
     def _use(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        self._buffer = RowBuffer(encoder, self.codebooks, time.time_ns)
+        self._buffer = RowBuffer(encoder, self.codebooks, time.time)
         self.pack = self._buffer.pack
 
     def adopt(self, stored: Encoder) -> None:

@@ -160,13 +160,11 @@ class Monitor:
         """As `Timeline.update`, with the time defaulting to now."""
         if not self._is_ready[0]:
             self._open()
-        backlog = self._backlog
-        backlog.rows.append(
-            backlog.pack(
-                y_true, y_pred, y_score, time, segment, w, amount, model, label_time, observable
-            )
+        rows, pack = self._backlog.rows, self._backlog.pack
+        rows.append(
+            pack(y_true, y_pred, y_score, time, segment, w, amount, model, label_time, observable)
         )
-        if len(backlog.rows) >= self._writer.room:
+        if len(rows) >= self._writer.room:
             self._writer.make_room()
 
     def update_many(

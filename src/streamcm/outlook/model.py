@@ -29,7 +29,7 @@ from streamcm.values.columns import Array
 _KINDS = (CAUGHT, MISSED)
 _PRIOR = 3  # labels' worth of trust that a segment's recall and amounts are its whole's
 _PACE = 0.03  # how far the pace of labels may have changed since the delays were learnt
-_AT_ONCE = 100  # series to fit
+_AT_ONCE = 25  # series to fit: each takes half a megabyte
 
 
 class ToCome(NamedTuple):
@@ -49,6 +49,7 @@ class Outlook:
 
     def __init__(self, ledger: Ledger, horizon: int, launch: Array) -> None:
         self.ledger, self._horizon, self._launch = ledger, horizon, launch
+        self._to_come: dict[str, dict[int, ToCome]] = {}
         ledger, backlog = without_backlogs(ledger)
         self.delays = {k: Delays.learn(ledger, k, horizon) for k in _KINDS}
         self.seen = {k: ledger.daily(k).clip(0) for k in self.delays}
@@ -90,6 +91,11 @@ class Outlook:
 
     def to_come(self, measure: str = "w") -> dict[int, ToCome]:
         """For CAUGHT and MISSED, in weighted rows or, for "amount", in money."""
+        if measure not in self._to_come:
+            self._to_come[measure] = self._worked_out(measure)
+        return self._to_come[measure]
+
+    def _worked_out(self, measure: str) -> dict[int, ToCome]:
         to_come = {}
         for k, rate, error, unit in zip(_KINDS, *self._rates, self._units, strict=True):
             mean, delays = (rate - self._early[k]).clip(0) * (1 - self.known[k]), self.delays[k]

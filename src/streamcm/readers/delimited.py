@@ -78,6 +78,8 @@ class _Layout:
 
     def after_last_row(self, data: bytearray, end: int) -> int:
         """Where the last row before `end` stops: a line break inside quotes ends no row."""
+        if b'"' not in data:
+            return after_last_line(data, end)
         if stop := self._spark_rows(data, end):
             return stop
         while (end := after_last_line(data, end)) and (quote := self._open_quote(data, end)) >= 0:

@@ -60,7 +60,8 @@ class File(Source):
         >>> File("events/country=FR/part-0.csv", 0, None, Path()).folders
         {'country': 'FR'}
         """
-        pairs = (part.split("=", 1) for part in Path(self.name).parent.parts if "=" in part)
+        parts = Path(self.name).parent.parts if "=" in self.name else ()
+        pairs = (part.split("=", 1) for part in parts if "=" in part)
         return {
             unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs

@@ -11,6 +11,7 @@ from streamcm.values.columns import Array
 
 LINE = 32  # bytes
 _IDS = 12  # to a line, at which one stranger in a thousand passes
+_BLOCK = 1 << 16  # ids at a time, within the cache
 _SALTS = np.arange(1, 15, 2, dtype=np.uint32) * np.uint32(0x9E3779B1)
 _PAIRS = np.array([1 << bits % 32 | 1 << 32 + bits // 32 for bits in range(1024)], np.uint64)
 
@@ -29,10 +30,11 @@ def line_of(h1: Array, lines: int) -> Array:
 def build(h1: Array, h2: Array) -> Array:
     """From ids in the order of `h1`."""
     lines = np.zeros((len(h1) // _IDS + 1, 4), np.uint64)
-    line = line_of(h1, len(lines))
-    starts = np.flatnonzero(run_starts(line))
-    for lane in range(4):
-        lines[line[starts], lane] = np.bitwise_or.reduceat(_bits(h2, lane), starts)
+    for at in range(0, len(h1), _BLOCK):
+        line = line_of(h1[at : at + _BLOCK], len(lines))
+        starts = np.flatnonzero(run_starts(line))
+        bits = (_bits(h2[at : at + _BLOCK], lane) for lane in range(4))
+        lines[line[starts]] |= np.stack([np.bitwise_or.reduceat(x, starts) for x in bits], 1)
     lines.view(np.uint32)[:, 7] = _checksums(lines)
     return lines
 
@@ -52,4 +54,6 @@ def passing(lines: Array, line: Array, h2: Array) -> Array:
     for lane in range(4):
         kept = np.flatnonzero((_bits(h2, lane) & ~lines.reshape(-1).take(4 * line + lane)) == 0)
         at, line, h2 = at[kept], line[kept], h2[kept]
+        if not len(at):
+            break
     return at

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from streamcm import sealed
+from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
 from streamcm.counts.rows import Rows, decisions_and_scores
@@ -17,6 +18,7 @@ from streamcm.store.log_file import ERASURES, PREDICTIONS, LogFile
 from streamcm.store.log_rows import among, in_order
 from streamcm.store.view import View
 from streamcm.timeline.settings import Codebooks, Settings
+from streamcm.timeline.tables import ALL
 from streamcm.values.columns import Array
 
 ROWS = 1 << 20  # the most in a file, and in memory at a time
@@ -73,15 +75,23 @@ class Logs:
         """
         h1, h2, time = rows["h1"], rows["h2"], rows["time"]
         is_far = (rows["pred"] < 0) | (rows["logged"] == 0) | everywhere
-        nearby = [(file, is_far | _reaches(file, time)) for file in self.files]
-        known = [part for file, near in nearby for part in self._find(file, h1, h2, near)]
+        first, last = kernel.span(time) if len(time) else (0, 0)
+
+        def near(file: File) -> Array:
+            low, high = _reach(file)
+            return is_far if high < first or low > last else is_far | (time >= low) & (time <= high)
+
+        nearby = [(file, near(file)) for file in self.files]
+        known = [part for file, some in nearby for part in self._find(file, h1, h2, some)]
         for part in self.added:
             known.append(part.replace({"id": None}).where(among(part["h1"], h1)))
         if known := [part for part in known if len(part)]:
             is_known = among(h1, np.sort(np.concatenate([part["h1"] for part in known])))
-            for file, near in nearby:
+            for file, some in nearby:
+                if some.all():
+                    continue
                 # Of an id that comes more than once, one row may have asked already.
-                asked = among(h1, h1[near]) if near.any() and not near.all() else near
+                asked = among(h1, h1[some]) if some.any() else some
                 known += self._find(file, h1, h2, is_known & ~asked)
         return in_order(Rows.concat(known or [Rows({"h1": h1[:0]})]))
 
@@ -100,9 +110,11 @@ class Logs:
 
     def _find(self, file: File, h1: Array, h2: Array, chosen: Array) -> Iterator[Rows]:
         """A file's rows for the chosen of some sorted ids."""
+        if not chosen.any():
+            return
         if not chosen.all():
             h1, h2 = h1[chosen], h2[chosen]
-        if len(h1) and file.filter is not None:
+        if file.filter is not None:
             h1 = h1[bloom.passing(*self._lines(file, file.filter, h1), h2)]
         if len(h1):
             yield from self.open(file.name).find(h1)
@@ -178,13 +190,13 @@ def without_copies(rows: Rows, known: Rows) -> Rows:
     return rows.where(is_new)
 
 
-def _reaches(file: File, time: Array) -> Array:
-    """Which new predictions could be affected by a file's rows, or affect them."""
+def _reach(file: File) -> tuple[int, int]:
+    """The first and last time of a new prediction that could bear on a file's rows, or they on it."""
     if file.span is None or file.kind == ERASURES:
-        return np.ones(len(time), bool)
+        return ALL
     if file.kind == PREDICTIONS:
-        return (time >= file.span[0] - HORIZON) & (time <= file.span[1] + HORIZON)
-    return time <= file.span[1] + RESCORING + HORIZON
+        return file.span[0] - HORIZON, file.span[1] + HORIZON
+    return ALL[0], file.span[1] + RESCORING + HORIZON
 
 
 def _remember(key: tuple[int, str], lines: Array) -> None:

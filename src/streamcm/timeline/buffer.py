@@ -28,10 +28,11 @@ _REMEMBERED = 100_000  # combinations of codes
 class RowBuffer:
     """`pack` checks a row, and its caller appends that to `waiting`: no lock and no numpy.
 
-    `clock` gives the time of a row that has none, in nanoseconds.
+    `clock` gives the time of a row that has none, in seconds. That is packed as the float that it
+    is, which saves a tenth of a call. Read as an integer, such a float is later than any time.
     """
 
-    def __init__(self, encoder: Encoder, codebooks: Codebooks, clock: Callable[[], int]) -> None:
+    def __init__(self, encoder: Encoder, codebooks: Codebooks, clock: Callable[[], float]) -> None:
         settings = encoder.settings
         self.waiting: list[bytes] = []
         self._encoder, self._codebooks, self._clock = encoder, codebooks, clock
@@ -46,7 +47,8 @@ class RowBuffer:
         self._known: dict[tuple[Any, ...], bytes] = {}
         # A plain row has a truth, a score, segments and a time. All but its last two numbers are
         # remembered, by truth and then by segments.
-        self._join_plain = struct.Struct(f"={4 * len(codes) + len(_NO_EXTRAS)}sqd").pack
+        plain = f"={4 * len(codes) + len(_NO_EXTRAS)}s"
+        self._join_now, self._join_then = (struct.Struct(plain + end).pack for end in ("dd", "qd"))
         self._plain: dict[Any, dict[Any, bytes]] = {}
         self._segments = len(settings.by)
 
@@ -62,13 +64,10 @@ class RowBuffer:
         ):  # fmt: skip
             try:
                 if segment is None or len(segment) == self._segments:
-                    return self._join_plain(
-                        self._plain[y_true][self._pick(segment)],
-                        self._clock() // 1000
-                        if time is None
-                        else times.instant(time, "time", self._unit),
-                        y_score,
-                    )
+                    codes = self._plain[y_true][self._pick(segment)]
+                    if time is None:
+                        return self._join_now(codes, self._clock(), y_score)
+                    return self._join_then(codes, times.instant(time, "time", self._unit), y_score)
             except KeyError, TypeError, ValueError:
                 pass  # it is new or bad, and the general way tells which
         try:
@@ -87,7 +86,7 @@ class RowBuffer:
             NEVER if label_time is None else self._label_time(label_time),
             _NAN if w is None else one_non_negative(w, "w"),
             _NAN if amount is None else one_non_negative(amount, "amount"),
-            self._clock() // 1000 if time is None else times.instant(time, "time", self._unit),
+            int(self._clock() * 1e6) if time is None else times.instant(time, "time", self._unit),
             y_score,
         )
 
@@ -104,6 +103,8 @@ class RowBuffer:
                     continue
                 values[absent] = default
             rows[name] = values
+        time, is_float = rows["time"], rows["time"] >= 2**62
+        time[is_float] = time.view(np.float64)[is_float] * 1e6
         if "score" in rows:
             scored, bins = ~np.isnan(rows["score"]), self._encoder.settings.bins
             rows["bin"] = np.where(scored, bins.index(np.where(scored, rows["score"], 0)), NO_SCORE)

@@ -52,6 +52,10 @@ class Expectation:
         """`cells` are all of the selection's since `history_needed` ago, and `row` is the row of
         each, or `size` if it has none. If the cells' decisions are those of other thresholds,
         `what_if` numbers the threshold of each."""
+        if what_if is None and self.history is not None and (is_shown := row < size).any():
+            day = self.history.day_of(cells)  # only cells of the same day bear on each other
+            is_near = (day >= day[is_shown].min()) & (day <= day[is_shown].max())
+            cells, row = cells.where(is_near), row[is_near]
         outcome, presumes = (
             outcomes(cells, self.settings.positive),
             self.settings.presume is not None,
@@ -90,8 +94,9 @@ class Expectation:
         # What is to come lies among the rows with no label or, failing those, in corrections.
         room = w * np.where(cells["truth"] < 0, 1, 1e-6) * is_open
         for name, (kind, measure) in growing.items():
-            to_come = outlook.to_come(measure)
-            if what_if is not None:
+            if what_if is None:
+                to_come = outlook.to_come(measure)
+            else:
                 caught = daily(cells[measure] * (outcome == CAUGHT))
                 to_come = outlook.moved(measure, caught, daily(w * is_alert), chosen > 0.999)
             mine = room * (is_alert == (kind == CAUGHT))

@@ -20,7 +20,7 @@ _ROUNDED = r"-?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+|(?:9[0-9]{15}|[0-9]{17,})
 _is_rounded = re.compile(_ROUNDED).fullmatch
 # Most ids are their own spelling, unless they are one of these words.
 _is_plain = re.compile(
-    rf"(?a)\w{{1,{limits.TEXT_BYTES}}}|[-:_a-z0-9]{{1,{limits.TEXT_BYTES}}}"
+    rf"(?a)[-:_a-z0-9]{{1,{limits.TEXT_BYTES}}}+|\w{{1,{limits.TEXT_BYTES}}}+"
 ).fullmatch
 _WORDS = NO_IDS | set(text.BOOLEANS)
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
