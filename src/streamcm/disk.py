@@ -64,14 +64,14 @@ class LocalBlob:
         ranges = zip(starts, stops, strict=True)
         if self._whole is not None:
             return [self._whole[start:stop] for start, stop in ranges]
+        if not hasattr(os, "pread"):
+            parts = [bytearray(stop - start) for start, stop in ranges]
+            for start, into in zip(starts, parts, strict=True):
+                self.read(start, memoryview(into))
+            return parts
         with stale_as_missing(self.name):
-            return [self._read_at(start, stop - start) for start, stop in ranges]
-
-    def _read_at(self, start: int, size: int) -> bytes:
-        if hasattr(os, "pread"):
-            return os.pread(self._file.fileno(), size, start)
-        self.read(start, memoryview(data := bytearray(size)))
-        return bytes(data)
+            descriptor = self._file.fileno()
+            return [os.pread(descriptor, stop - start, start) for start, stop in ranges]
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """One file of logged rows, sorted by the hash of their ids.
 
 A day's labels belong to predictions all over the logs, and Parquet decodes only whole pages. So
-each row's numbers are one fixed-width record, stored uncompressed, and the footer indexes them
-in small blocks: finding an id reads a few kilobytes.
+each row's numbers are one fixed-width record, stored uncompressed, and an index has them in
+small blocks: finding an id reads a few kilobytes.
 """
 
 import base64
@@ -65,7 +65,9 @@ def write(file: IO[bytes], rows: Rows, settings: Settings, codebooks: Codebooks)
             yield sealed.Content("log", {"id": part["id"], "record": packed})
         # Parquet writes a column far more quickly if it can have no null.
         blank = {"id": pa.array([""]), "record": pa.array([bytes(record.itemsize)], binary)}
-        yield sealed.Content("filter", blank | {"filter": pa.array([lines.tobytes()])})
+        yield sealed.Content(
+            "filter", blank | {"filter": pa.array([bytes(index) + lines.tobytes()])}
+        )
 
     def footer() -> sealed.Json:
         return {
@@ -74,7 +76,7 @@ def write(file: IO[bytes], rows: Rows, settings: Settings, codebooks: Codebooks)
             "books": {name: codebooks[name].values.copy() for name in codebooks if name in rows},
             "record": fields,
             "constants": constants,
-            "index": base64.b64encode(index).decode(),
+            "blocks": [len(index) + lines.nbytes, len(index), crc32(index)],
             "latest": latest_event(rows),
         }
 
@@ -155,7 +157,13 @@ class LogFile:
 
     @functools.cached_property
     def _index(self) -> Array:
-        return np.frombuffer(base64.b64decode(self.file.footer["index"]), _INDEX)
+        if "index" in self.file.footer:  # format 1
+            return np.frombuffer(base64.b64decode(self.file.footer["index"]), _INDEX)
+        back, size, crc = self.file.footer["blocks"]
+        start = self.file.groups[-1].stop - back
+        if crc32(data := self.file.bytes(start, start + size)) != crc:
+            raise self.file.damaged("its index does not match its checksum")
+        return np.frombuffer(data, _INDEX)
 
     def find(self, hashes: Array) -> Iterator[Rows]:
         """The rows whose `h1` is among some sorted hashes."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from streamcm import sealed
-from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.kernel import run_starts
 from streamcm.counts.rows import Rows, decisions_and_scores
@@ -13,12 +12,12 @@ from streamcm.counts.schema import CODE, FIELDS
 from streamcm.store import bloom, format1
 from streamcm.store.hashing import mixed
 from streamcm.store.head import IDS, File, Head, latest
-from streamcm.store.join import HORIZON, RESCORING, Join, last_of
-from streamcm.store.log_file import ERASURES, PREDICTIONS, LogFile
-from streamcm.store.log_rows import among, in_order
+from streamcm.store.join import Join, last_of
+from streamcm.store.log_file import LogFile
+from streamcm.store.log_rows import among, in_order, positions
+from streamcm.store.reach import Reach
 from streamcm.store.view import View
 from streamcm.timeline.settings import Codebooks, Settings
-from streamcm.timeline.tables import ALL
 from streamcm.values.columns import Array
 
 ROWS = 1 << 20  # the most in a file, and in memory at a time
@@ -68,32 +67,19 @@ class Logs:
         return Join(rows, self._settings, self._codebooks)
 
     def history(self, rows: Rows, everywhere: bool = False) -> Rows:
-        """Every known row of each id on which some sorted rows could bear.
-
-        A prediction bears only on rows near its time. So as a store grows, new predictions cost
-        no more, while a label is looked for in every file.
-        """
-        h1, h2, time = rows["h1"], rows["h2"], rows["time"]
-        is_far = (rows["pred"] < 0) | (rows["logged"] == 0) | everywhere
-        first, last = kernel.span(time) if len(time) else (0, 0)
-
-        def near(file: File) -> Array:
-            low, high = _reach(file)
-            return is_far if high < first or low > last else is_far | (time >= low) & (time <= high)
-
-        nearby = [(file, near(file)) for file in self.files]
-        known = [part for file, some in nearby for part in self._find(file, h1, h2, some)]
-        for part in self.added:
-            known.append(part.replace({"id": None}).where(among(part["h1"], h1)))
-        if known := [part for part in known if len(part)]:
-            is_known = among(h1, np.sort(np.concatenate([part["h1"] for part in known])))
-            for file, some in nearby:
-                if some.all():
-                    continue
-                # Of an id that comes more than once, one row may have asked already.
-                asked = among(h1, h1[some]) if some.any() else some
-                known += self._find(file, h1, h2, is_known & ~asked)
-        return in_order(Rows.concat(known or [Rows({"h1": h1[:0]})]))
+        """Every known row of each id on which some sorted rows could bear."""
+        h1, h2 = rows["h1"], rows["h2"]
+        found = [part.replace({"id": None}).where(positions(part["h1"], h1)) for part in self.added]
+        reach, known, news = Reach(h1), list[Rows](), rows
+        while len(news) and self.files:  # what is found may bear on rows further away
+            reach.take_in(news, everywhere)
+            for file in self.files:
+                if (chosen := reach.gained(file)) is not None:
+                    found += self._find(file, h1, h2, chosen)
+            known.append(news := Rows.concat(list(filter(len, found))))
+            found = []
+        parts = [part for part in (*known, *found) if len(part)]
+        return in_order(Rows.concat(parts or [Rows({"h1": h1[:0]})]))
 
     def within(self, files: Iterable[File], rows: Rows) -> Rows:
         """What some files hold of the ids of some sorted rows."""
@@ -110,11 +96,9 @@ class Logs:
 
     def _find(self, file: File, h1: Array, h2: Array, chosen: Array) -> Iterator[Rows]:
         """A file's rows for the chosen of some sorted ids."""
-        if not chosen.any():
-            return
         if not chosen.all():
             h1, h2 = h1[chosen], h2[chosen]
-        if file.filter is not None:
+        if len(h1) and file.filter is not None:
             h1 = h1[bloom.passing(*self._lines(file, file.filter, h1), h2)]
         if len(h1):
             yield from self.open(file.name).find(h1)
@@ -188,15 +172,6 @@ def without_copies(rows: Rows, known: Rows) -> Rows:
         hashes(rows.replace({"id": None}).where(suspects)), np.sort(hashes(known))
     )
     return rows.where(is_new)
-
-
-def _reach(file: File) -> tuple[int, int]:
-    """The first and last time of a new prediction that could bear on a file's rows, or they on it."""
-    if file.span is None or file.kind == ERASURES:
-        return ALL
-    if file.kind == PREDICTIONS:
-        return file.span[0] - HORIZON, file.span[1] + HORIZON
-    return ALL[0], file.span[1] + RESCORING + HORIZON
 
 
 def _remember(key: tuple[int, str], lines: Array) -> None:

@@ -1,0 +1,63 @@
+"""Which logs can hold rows that bear on an id, given the rows of it that are at hand.
+
+A prediction bears only on rows near its time. So as a store grows, new predictions cost no more,
+while a label is looked for in every file.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcm.counts import kernel
+from streamcm.counts.rows import Rows
+from streamcm.store.head import File
+from streamcm.store.join import HORIZON, RESCORING
+from streamcm.store.log_file import ERASURES, PREDICTIONS
+from streamcm.values.columns import Array
+
+_SHARING = RESCORING + HORIZON  # predictions this far apart may share a label
+_ANY = 2**61
+
+
+class Reach:
+    """For the ids of some sorted rows. It grows with the rows that it takes in."""
+
+    def __init__(self, h1: Array) -> None:
+        starts = kernel.run_starts(h1)
+        self._ids, self._id = h1[starts], starts.cumsum() - 1
+        self._now: _Times | None = None
+
+    def take_in(self, rows: Rows, everywhere: bool) -> None:
+        """Rows of its ids. The first time, they are all of those that it was made from."""
+        at, time = self._ids.searchsorted(rows["h1"]), rows["time"]
+        reach = np.where(rows["truth"] >= 0, _SHARING, HORIZON)
+        reach[(rows["pred"] < 0) | (rows["logged"] == 0) | everywhere] = _ANY
+        self._before, none = self._now, np.full(len(self._ids), 2 * _ANY)
+        self._now = now = _Times(*map(np.copy, self._before or (none, -none, none)))
+        np.minimum.at(now.first, at, time - reach)
+        np.maximum.at(now.last, at, time + reach)
+        np.minimum.at(now.labels_from, at, time - np.maximum(reach, _SHARING))
+        self._of_all = _Times(now.first.min(), now.last.max(), now.labels_from.min())
+
+    def gained(self, file: File) -> Array | None:
+        """The rows for which a file has just come within reach, or None if there are none."""
+        if self._now is None or not self._of_all.touch(file):
+            return None
+        new = self._now.touch(file)
+        if self._before is not None:
+            new &= ~self._before.touch(file)
+        return (new if len(new) == len(self._id) else new[self._id]) if new.any() else None
+
+
+class _Times(NamedTuple):
+    """By id: the span of the predictions that matter, and the time from which labels do."""
+
+    first: Array
+    last: Array
+    labels_from: Array
+
+    def touch(self, file: File) -> Array:
+        start, end = (-_ANY, _ANY) if file.span is None or file.kind == ERASURES else file.span
+        if file.kind == PREDICTIONS:
+            return (self.first <= end) & (self.last >= start)
+        return self.labels_from <= end
