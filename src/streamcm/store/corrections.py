@@ -89,7 +89,8 @@ def _take_back(change: Transaction, cut: Cut) -> None:
         and file.span[0] // step < cut.end and file.span[1] // step >= cut.start
     ]  # fmt: skip
     for rows in logs.scan(files, with_ids=False):
-        known = logs.history(rows.where(cut.holds(rows["time"] // step, rows, change.codebooks)))
+        gone = rows.where(cut.holds(rows["time"] // step, rows, change.codebooks))
+        known = logs.history(gone, everywhere=True)
         join = logs.join(known)
         made = known.where(join.predictions)
         made = made.where(cut.holds(made["time"] // step, made, change.codebooks))

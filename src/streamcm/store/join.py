@@ -229,13 +229,18 @@ def _sorted(at: Array, *keys: Array) -> Array:
     """Positions, by the first key and then by the others."""
     at = at[np.argsort(keys[0][at], kind="stable")]
     first = keys[0][at]
-    # Most runs of one first key are short and in order already. Only the others are sorted.
-    pairs, wrong = np.flatnonzero(first[1:] == first[:-1]), [first[:0]]
+    # Most runs of one first key are in order already, or need one swap. Only the others are sorted.
+    starts = np.append(run_starts(first), True)
+    pairs, wrong = np.flatnonzero(~starts[1:-1]), [at[:0]]
     for key in keys[1:]:
         earlier, later = key[at[pairs]], key[at[pairs + 1]]
-        wrong.append(first[pairs[earlier > later]])
+        wrong.append(pairs[earlier > later])
         pairs = pairs[earlier == later]
-    tied = np.flatnonzero(np.isin(first, np.concatenate(wrong)))
+    pairs = np.concatenate(wrong)
+    is_whole_run = starts[pairs] & starts[pairs + 2]
+    swapped = pairs[is_whole_run]
+    at[swapped], at[swapped + 1] = at[swapped + 1], at[swapped]
+    tied = np.flatnonzero(np.isin(first, first[pairs[~is_whole_run]]))
     at[tied] = at[tied][np.lexsort([key[at[tied]] for key in keys][::-1])]
     return at
 

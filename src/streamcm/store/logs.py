@@ -67,7 +67,7 @@ class Logs:
         return Join(rows, self._settings, self._codebooks)
 
     def history(self, rows: Rows, everywhere: bool = False) -> Rows:
-        """Every known row of each id on which some sorted rows could bear."""
+        """The known rows on which some sorted rows could bear, or all of their ids' `everywhere`."""
         h1, h2 = rows["h1"], rows["h2"]
         found = [part.replace({"id": None}).where(positions(part["h1"], h1)) for part in self.added]
         reach, known, news = Reach(h1), list[Rows](), rows
@@ -79,7 +79,8 @@ class Logs:
             known.append(news := Rows.concat(list(filter(len, found))))
             found = []
         parts = [part for part in (*known, *found) if len(part)]
-        return in_order(Rows.concat(parts or [Rows({"h1": h1[:0]})]))
+        whole = in_order(Rows.concat(parts or [Rows({"h1": h1[:0]})]))
+        return whole if everywhere else whole.where(~_is_aloof(whole, rows))
 
     def within(self, files: Iterable[File], rows: Rows) -> Rows:
         """What some files hold of the ids of some sorted rows."""
@@ -172,6 +173,22 @@ def without_copies(rows: Rows, known: Rows) -> Rows:
         hashes(rows.replace({"id": None}).where(suspects)), np.sort(hashes(known))
     )
     return rows.where(is_new)
+
+
+def _is_aloof(known: Rows, rows: Rows) -> Array:
+    """Which known rows are another model's, of an id with nothing but unlabelled predictions.
+
+    Models share only labels. So a challenger's rows need no join until those come.
+    """
+
+    def is_bare(some: Rows) -> Array:
+        return (some["pred"] >= 0) & (some["truth"] < 0) & (some["logged"] != 0)
+
+    h1 = rows["h1"]
+    at = h1.searchsorted(known["h1"])
+    is_lone = run_starts(h1) & last_of(h1) & is_bare(rows)
+    is_other: Array = is_lone[at] & (rows["model"][at] != known["model"])
+    return is_other & ~among(known["h1"], known["h1"][~is_bare(known)])
 
 
 def _remember(key: tuple[int, str], lines: Array) -> None:

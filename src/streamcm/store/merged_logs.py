@@ -21,7 +21,7 @@ from streamcm.store.digest import cell_hashes
 from streamcm.store.head import IDS, latest
 from streamcm.store.log_rows import FORGOTTEN, among
 from streamcm.store.logs import Logs, without_copies
-from streamcm.store.sources import JOINED, PRUNED, STREAMS, Cut, Source
+from streamcm.store.sources import PRUNED, STREAMS, Cut, Source, are_logged
 from streamcm.store.totals import opened_logs
 from streamcm.store.transaction import Transaction
 from streamcm.store.view import View
@@ -52,11 +52,7 @@ class MergedLogs:
             for cells in (
                 c for file in view.counts for c in view.reader(file, codebooks)(DECISIONS)
             ):
-                is_logged = [
-                    key == JOINED or str(key).startswith(PRUNED)
-                    for key in codebooks["owner"].values
-                ]
-                yield cells.where(np.array(is_logged)[cells["owner"]])
+                yield cells.where(are_logged(codebooks["owner"].values)[cells["owner"]])
 
         for cells in filter(len, itertools.chain(stored(), (decisions for decisions, _ in loose))):
             cells = cells.replace(dict.fromkeys(view.settings.segments))

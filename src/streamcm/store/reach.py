@@ -29,7 +29,8 @@ class Reach:
 
     def take_in(self, rows: Rows, everywhere: bool) -> None:
         """Rows of its ids. The first time, they are all of those that it was made from."""
-        at, time = self._ids.searchsorted(rows["h1"]), rows["time"]
+        at = self._id if self._now is None else self._ids.searchsorted(rows["h1"])
+        time = rows["time"]
         reach = np.where(rows["truth"] >= 0, _SHARING, HORIZON)
         reach[(rows["pred"] < 0) | (rows["logged"] == 0) | everywhere] = _ANY
         self._before, none = self._now, np.full(len(self._ids), 2 * _ANY)

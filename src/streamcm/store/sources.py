@@ -33,6 +33,11 @@ _ABOUT_SAMPLE = ("length", "columns", "tick", "sameness", "edges")
 _GROUP = 1 << 18  # bytes
 
 
+def are_logged(owners: Sequence[str | None]) -> Array:
+    """Which keys own the cells of rows that came with ids."""
+    return np.array([key == JOINED or str(key).startswith(PRUNED) for key in owners])
+
+
 class Cut(NamedTuple):
     """A part that has been taken out of a source."""
 

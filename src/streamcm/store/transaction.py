@@ -200,6 +200,7 @@ class Transaction:
         for parts, files in threads.in_order(written, joined()):
             self.head.files += files
             self.logs.added = [rows for rows in self.logs.added if rows not in parts]
+            parts.clear()  # its future, too, would keep them in memory
 
     def _join(self, rows: Rows, known: Rows) -> int:
         if not len(rows := logs.without_copies(rows, known)):

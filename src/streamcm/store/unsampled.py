@@ -14,7 +14,7 @@ from streamcm.errors import InputError
 from streamcm.store.logs import Logs
 from streamcm.store.overlap import Offer
 from streamcm.store.samples import Sample, share_rows
-from streamcm.store.sources import JOINED, PRUNED
+from streamcm.store.sources import are_logged
 from streamcm.store.transaction import Transaction
 from streamcm.timeline.tables import DECISIONS, Windows, within
 from streamcm.values import times
@@ -68,7 +68,7 @@ def _held(
     reads = (view.reader(file, codebooks, windows) for file in view.all_counts(windows))
     for cells in itertools.chain.from_iterable(read(DECISIONS) for read in reads):
         keys = owners.values
-        logged = np.array([key == JOINED or str(key).startswith(PRUNED) for key in keys])
+        logged = are_logged(keys)
         written = ~logged & np.array([key not in files for key in keys])
         add(cells.where(written[cells["owner"]]), False)
         if with_logged:

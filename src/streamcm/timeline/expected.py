@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 lazy from scipy import special
 
-from streamcm.counts import formulas
+from streamcm.counts import formulas, kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.formulas import share
 from streamcm.counts.kernel import Columns, add_up
@@ -52,10 +52,14 @@ class Expectation:
         """`cells` are all of the selection's since `history_needed` ago, and `row` is the row of
         each, or `size` if it has none. If the cells' decisions are those of other thresholds,
         `what_if` numbers the threshold of each."""
-        if what_if is None and self.history is not None and (is_shown := row < size).any():
-            day = self.history.day_of(cells)  # only cells of the same day bear on each other
-            is_near = (day >= day[is_shown].min()) & (day <= day[is_shown].max())
-            cells, row = cells.where(is_near), row[is_near]
+        cells = cells.replace({"row": row, "layer": what_if})
+        if self.history is not None and len(cells):
+            cells = self.history.by_whole_days(cells, ["layer", "row"])
+            if what_if is None and (is_shown := cells["row"] < size).any():
+                # Only cells of the same day bear on each other.
+                first, last = kernel.span(cells["window"][is_shown])
+                cells = cells.where((cells["window"] >= first) & (cells["window"] <= last))
+        row = cells["row"].astype(np.intp)
         outcome, presumes = (
             outcomes(cells, self.settings.positive),
             self.settings.presume is not None,
@@ -75,7 +79,7 @@ class Expectation:
             return sums
 
         day, series = history.locate(cells)
-        layer = np.zeros_like(day) if what_if is None else what_if
+        layer = np.zeros_like(day) if what_if is None else cells["layer"].astype(np.intp)
         cells, inside = cells.where(series >= 0), series >= 0
         row, outcome, is_false, layer, day, series = (
             x[inside] for x in (row, outcome, is_false, layer, day, series)

@@ -87,6 +87,13 @@ class History:
     def day_of(self, cells: Cells) -> Array:
         return np.asarray((cells["window"] - self.start) // self._per_day)
 
+    def by_whole_days(self, cells: Cells, more: Sequence[str]) -> Cells:
+        """Summed as far as `locate` and some more keys allow. A day is in its first window."""
+        segments = [key for key in self.groups[-1] if key != "line"]
+        days = cells.replace({"window": self.day_of(cells)})
+        days = days.summed(["window", *more, "model", *segments, "truth", "pred"])
+        return days.replace({"window": days["window"] * self._per_day + self.start})
+
     def _by_day(self, cells: Cells, segments: Sequence[str]) -> Cells:
         day = self.day_of(cells)
         lag = (cells["window"] + cells["lag"] - self.start) // self._per_day - day
