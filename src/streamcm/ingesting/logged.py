@@ -31,7 +31,7 @@ def in_logs(parts: Iterable[Rows]) -> Iterator[Rows]:
     def ready(rows: Rows) -> Rows:
         return in_order(rows if "h1" in rows else log_rows.with_ids(rows, rows["id"]))
 
-    return threads.in_order(ready, Rows.regrouped(parts, logs.ROWS * 7 // 8), share=2)
+    return threads.in_order(ready, Rows.regrouped(parts, logs.ROWS * 5 // 8), share=2)
 
 
 def _news(
