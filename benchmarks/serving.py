@@ -2,10 +2,11 @@
 
 import datetime as dt
 import functools
+import multiprocessing
+import os
 import shutil
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -103,25 +104,26 @@ def long_life(folder, flushes=50_000):
 
 
 def crowd(folder):
-    """Monitors that flush to one store at the same time, each as a worker would."""
+    """Workers that a server has forked, each with a Monitor that flushes to the same store."""
+
+    def serve(url):
+        with Monitor(url, by=["country"], threshold=0.5, model="v7") as monitor:
+            for truth, score, country in requests(10):
+                monitor.update(truth, y_score=score, segment={"country": country})
+                monitor.flush()
+                time.sleep(0.5)
 
     def cpu_seconds(count):
-        start, store = time.process_time(), Store(f"{folder}/{count}.cm")
-
-        def serve(_):
-            with Monitor(store.url, by=["country"], threshold=0.5, model="v7") as monitor:
-                for truth, score, country in requests(10):
-                    monitor.update(truth, y_score=score, segment={"country": country})
-                    monitor.flush()
-                    time.sleep(0.5)
-
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(serve, range(count)))
-        took = time.process_time() - start
+        start, store = sum(os.times()[2:4]), Store(f"{folder}/{count}.cm")
+        fork = multiprocessing.get_context("fork")
+        workers = [fork.Process(target=serve, args=[store.url]) for _ in range(count)]
+        for step in (fork.Process.start, fork.Process.join):
+            list(map(step, workers))
         assert store.read().n == 10 * count
-        return took
+        return sum(os.times()[2:4]) - start
 
-    _, few, many = map(cpu_seconds, (2, 20, 200))  # the first loads the modules
+    serve(f"{folder}/first.cm")  # it loads the modules
+    few, many = map(cpu_seconds, (20, 200))
     report("200 Monitors at once", f"{seconds(many)} of CPU, {many / few:.1f} times 20", "linear")
 
 

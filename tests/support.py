@@ -1,6 +1,7 @@
 """What several test files need."""
 
 import datetime as dt
+import time
 from pathlib import Path
 
 import numpy as np
@@ -65,3 +66,10 @@ def between(table, start, end):
     return table.filter(
         (time >= np.datetime64(f"2026-03-{start}")) & (time < np.datetime64(f"2026-03-{end}"))
     )
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()

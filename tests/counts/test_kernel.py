@@ -16,7 +16,7 @@ def as_dict(found, keys):
     return +total
 
 
-@pytest.mark.parametrize("span", [3, 200, 10**6, 10**9, 2**61])
+@pytest.mark.parametrize("span", [3, 15, 200, 10**4, 10**6, 10**9, 2**61])
 def test_dense_sparse_and_overflowing_keys_sum_alike(span):
     random, keys = np.random.default_rng(0), ("window", "a", "b")
     columns = {key: random.choice(random.integers(-span, span, 6), 3000) for key in keys}

@@ -1,3 +1,4 @@
+import datetime as dt
 import os
 import socket
 import subprocess
@@ -7,6 +8,8 @@ import urllib.request
 
 import pytest
 from integration.mock_s3 import MockS3
+
+from streamcm import Store
 
 
 @pytest.fixture
@@ -59,3 +62,30 @@ def server(tmp_path):
     for process in started:
         process.terminate()
         process.wait(60)
+
+
+@pytest.fixture
+def minio(tmp_path, server, free_port, no_aws_account):
+    class Minio:
+        key, secret = "dummy-user", "dummy-password"
+        endpoint = f"http://127.0.0.1:{free_port()}"
+
+        def start(self):
+            off = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+            env = (
+                os.environ | off | {"MINIO_ROOT_USER": self.key, "MINIO_ROOT_PASSWORD": self.secret}
+            )
+            command = ["minio", "server", tmp_path / "data", "--address", self.endpoint[7:]]
+            self.process = server(command, f"{self.endpoint}/minio/health/cluster", env=env)
+
+        def store(self, url="s3://bucket/team/fraud.cm", secret=secret):
+            return Store(
+                url, endpoint=self.endpoint, region="us-east-1", access_key_id=self.key, secret_access_key=secret,
+                client_options={"allow_http": True},
+                retry_config={"max_retries": 1, "retry_timeout": dt.timedelta(seconds=2)},
+            )  # fmt: skip
+
+    (tmp_path / "data/bucket").mkdir(parents=True)
+    minio = Minio()
+    minio.start()
+    return minio

@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
-from integration.test_s3 import KEY, SECRET, minio  # noqa: F401
 lazy from axe_playwright_python.sync_playwright import Axe
 lazy from playwright.sync_api import expect, sync_playwright
 
@@ -288,11 +287,11 @@ def test_a_refresh_keeps_what_the_reader_was_doing(visit, live):
     expect(page.get_by_text("could not be refreshed")).to_be_visible()
 
 
-def test_serve_over_a_store_on_minio(minio, server, free_port, visit):  # noqa: F811
+def test_serve_over_a_store_on_minio(minio, server, free_port, visit):
     store, port = log(minio.store()), free_port()
     command = [sys.executable, "-m", "streamcm", "serve", store.url, "--port", str(port), "--ids"]
     access = {
-        "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": minio.key, "AWS_SECRET_ACCESS_KEY": minio.secret, "AWS_REGION": "us-east-1",
         "AWS_ENDPOINT": minio.endpoint, "AWS_ALLOW_HTTP": "true",
     }  # fmt: skip
     server(command, f"http://127.0.0.1:{port}/metrics", env=os.environ | access)

@@ -1,6 +1,5 @@
 """The store on a real MinIO."""
 
-import datetime as dt
 import multiprocessing
 import os
 import subprocess
@@ -11,36 +10,11 @@ import numpy as np
 import pytest
 from support import T0, counted, counts, payments, timeline_of
 
-from streamcm import Monitor, Store, StoreError
+from streamcm import Monitor, StoreError
 
 pytestmark = pytest.mark.integration
 
 A, B = [[2, 0], [0, 1]], [[1, 1], [0, 0]]
-KEY, SECRET = "dummy-user", "dummy-password"
-
-
-@pytest.fixture
-def minio(tmp_path, server, free_port, no_aws_account):
-    class Minio:
-        endpoint = f"http://127.0.0.1:{free_port()}"
-
-        def start(self):
-            off = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
-            env = os.environ | off | {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
-            command = ["minio", "server", tmp_path / "data", "--address", self.endpoint[7:]]
-            self.process = server(command, f"{self.endpoint}/minio/health/cluster", env=env)
-
-        def store(self, url="s3://bucket/team/fraud.cm", secret=SECRET):
-            return Store(
-                url, endpoint=self.endpoint, region="us-east-1", access_key_id=KEY, secret_access_key=secret,
-                client_options={"allow_http": True},
-                retry_config={"max_retries": 1, "retry_timeout": dt.timedelta(seconds=2)},
-            )  # fmt: skip
-
-    (tmp_path / "data/bucket").mkdir(parents=True)
-    minio = Minio()
-    minio.start()
-    return minio
 
 
 def test_keys_compaction_and_merges(minio, store):
@@ -111,7 +85,7 @@ def test_a_damaged_object_is_named(minio):
 def test_the_command_line_takes_its_access_from_the_environment(minio):
     minio.store().write(timeline_of(A))
     env = os.environ | {
-        "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": minio.key, "AWS_SECRET_ACCESS_KEY": minio.secret, "AWS_REGION": "us-east-1",
         "AWS_ENDPOINT": minio.endpoint, "AWS_ALLOW_HTTP": "true",
     }  # fmt: skip
 

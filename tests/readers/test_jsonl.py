@@ -52,6 +52,12 @@ def test_a_broken_record_is_refused(refusal, tail, message):
     assert refusal('{"a": 1}\n' * 60 + "\n" + tail, a="number").startswith(message)
 
 
+@pytest.mark.parametrize("comment", ["# exported today", "// a\n\n// b"])
+def test_a_comment_above_the_records_is_named_by_its_line(refusal, comment):
+    message = refusal(f'{comment}\n{{"a": 1}}\n', a="number")
+    assert "line 1: not a whole JSON object" in message
+
+
 def test_a_misspelt_key_lists_the_keys(refusal):
     assert refusal(jsonl({"a": 1, "b": 2}), c="id").endswith("the columns are 'a', 'b'")
 

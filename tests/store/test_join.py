@@ -216,13 +216,14 @@ def test_merged_stores_join_each_others_logs_once(tmp_path):
     assert Store(tmp_path / "copy").read() == both.read()
 
 
-def test_a_flipped_bit_in_a_log_is_found_by_the_lookup(store):
+@pytest.mark.parametrize("find", [bytearray.index, bytearray.rindex], ids=["record", "index"])
+def test_a_flipped_bit_in_a_log_is_found_by_the_lookup(store, find):
     with Monitor(store, threshold=0.5) as monitor:
         monitor.log_prediction("tx", y_score=0.9, time=T0)
     store.compact()
     (path,) = Path(store.url, "ids").iterdir()
     data = bytearray(path.read_bytes())
-    data[data.index(hashing.hashed(pa.array(["tx"]))["h1"].tobytes())] ^= 1
+    data[find(data, hashing.hashed(pa.array(["tx"]))["h1"].tobytes())] ^= 1
     path.write_bytes(data)
     with Monitor(store) as monitor:
         monitor.log_label("tx", 1, T0)

@@ -16,7 +16,7 @@ DAY = dt.timedelta(days=1)
 
 @pytest.fixture(autouse=True)
 def unfolded(monkeypatch):
-    """Every commit's log stays a file of its own."""
+    """A log of one row is then large, and routine compactions leave it alone."""
     monkeypatch.setattr(logs, "ROWS", 8)
 
 

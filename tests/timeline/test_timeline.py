@@ -228,10 +228,11 @@ def test_a_large_batch_equals_its_parts():
     assert counted(table).n == 1_100_000
 
 
-def test_the_callers_arrays_are_not_kept():
-    time, amount = np.array([0, 10**9]).astype("M8[s]"), np.array([1.0, 2.0])
+@pytest.mark.parametrize("amounts", [[1.0, 2.0], [1.5]])
+def test_the_callers_arrays_are_not_kept(amounts):
+    time, amount = np.array([0, 10**9]).astype("M8[s]"), np.array(amounts)
     timeline = Timeline()
-    timeline.update_many([1, 1], [1, 1], time=time, amount=amount)
+    timeline.update_many([1, 1], [1, 1], time=time, amount=np.broadcast_to(amount, 2))
     amount[:] = 99
     assert timeline.metrics("all")["money_caught"].to_pylist() == [3]
 

@@ -70,7 +70,7 @@ class Grid:
 
     def add_rows(self, block: Block) -> None:
         rows, columns, w = block
-        if self.n.shape == (2, 2):
+        if 8 * self.n.size <= len(rows) or self.n.shape == (2, 2):  # bincount frees the GIL
             self.add(Grid._of(block, self.n.shape))
             return
         index = _index(rows, columns, self.n.shape)
