@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 
@@ -24,17 +22,6 @@ def test_importing_loads_only_what_it_needs(code, unwanted):
     loaded = python(f"{code}; import sys; print(*sys.modules)").stdout.split()
     assert "streamcm" in loaded
     assert set(loaded).isdisjoint(unwanted)
-
-
-def test_the_command_reads_nanoseconds_without_loading_pandas(tmp_path):
-    time = pa.array([1_772_409_600_123_456_789], pa.timestamp("ns"))
-    pq.write_table(pa.table({"ts": time, "y": [1]}), path := tmp_path / "day.parquet")
-    line = ["ingest", tmp_path / "a.cm", path, "--time", "ts", "--true", "y", "--pred", "y"]
-    command = [sys.executable, "-X", "importtime", "-m", "streamcm", *line]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.stdout.endswith("took 1 row\n")
-    assert "pyarrow.lib" in done.stderr
-    assert "pandas.core" not in done.stderr
 
 
 @pytest.mark.parametrize(

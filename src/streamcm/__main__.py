@@ -1,4 +1,4 @@
-from streamcm.cli import run
+from streamcm.cli import main
 
 if __name__ == "__main__":
-    run()
+    main(prog_name="streamcm")

@@ -95,3 +95,12 @@ def test_a_flipped_bit_and_a_lost_footer_are_refused(refusal):
     flipped = content.replace(np.float64(1234.5).tobytes(), np.float64(1234.75).tobytes(), 1)
     assert "checksum" in refusal(flipped, x="number")
     assert refusal(content[:-20], x="number").startswith("data: the file is damaged")
+
+
+@pytest.mark.parametrize(
+    ("type", "kind"),
+    [(pa.timestamp("ns"), "number"), (pa.timestamp("ns"), "label"), (pa.duration("ns"), "time")],
+)
+def test_a_column_of_times_in_the_wrong_place_is_refused_by_its_type(refusal, type, kind):
+    message = refusal(parquet({"t": pa.array([1_772_409_600_123_456_789], type)}), t=kind)
+    assert message.endswith(f"column 't' has type {type}, which cannot be read as {kind} values")

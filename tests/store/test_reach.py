@@ -1,6 +1,7 @@
 """How far back in the logs a new row is looked up."""
 
 import datetime as dt
+import itertools
 import random
 
 import pyarrow as pa
@@ -38,18 +39,30 @@ def test_a_challengers_prediction_is_looked_for_only_near_its_time(store, monkey
     assert store.read().n == 11
 
 
-def test_a_label_that_comes_with_a_later_scoring_serves_the_first_model_too(store):
-    ingest(store, "tx", 0, "champion")
-    ingest(store, "tx", 10, "challenger", y_true="y")
-    assert store.read().metrics("all")["tp"].to_pylist() == [1, 1]
+@pytest.mark.parametrize(
+    ("scorings", "caught"),
+    [
+        ([("a", 0, False), ("b", 10, True)], {("a", 0), ("b", 10)}),
+        ([("a", 0, False), ("b", 40, True), ("a", 45, False)], {("b", 40)}),
+        ([("a", 0, True), ("b", 25, False), ("c", 50, False)], {("a", 0), ("b", 25)}),
+    ],
+    ids=["a later scoring brings it", "the id is reused", "one is too late"],
+)
+def test_models_share_a_label_only_within_a_payment_in_any_order(tmp_path, scorings, caught):
+    for number, order in enumerate(itertools.permutations(scorings)):
+        store = Store(tmp_path / f"{number}.cm")
+        for model, day, is_labelled in order:
+            ingest(store, "tx", day, model, y_true="y" if is_labelled else None)
+        rows = store.read().metrics("1h").to_pylist()
+        assert {(r["model"], (r["window_start"] - T0).days) for r in rows if r["tp"]} == caught
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_rows_that_come_one_by_one_count_as_they_do_all_at_once(tmp_path, seed):
     """Repeats of an id that are two days apart chain into one payment, however long they go on."""
-    rng = random.Random(seed)
+    rng, span = random.Random(seed), [25, 120][seed % 2] * DAY
     rows = [
-        (rng.choice("ab"), rng.choice(["v1", "v1", "v2", None]), T0 + rng.uniform(0, 25) * DAY)
+        (rng.choice("ab"), rng.choice(["v1", "v1", "v2", "v3", None]), T0 + rng.random() * span)
         for _ in range(30)
     ]
     stores = Store(tmp_path / "apart"), Store(tmp_path / "together")

@@ -1,5 +1,5 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
-from streamcm.cli.main import main, run
+from streamcm.cli.main import main
 
-__all__ = ["main", "run"]
+__all__ = ["main"]

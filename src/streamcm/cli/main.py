@@ -88,20 +88,6 @@ def main() -> None:
     """
 
 
-class _WithoutPandas:
-    """pyarrow imports pandas wherever it is installed: a quarter of a second, of no use here."""
-
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the command line does without pandas", name=name)
-
-
-def run() -> None:
-    """The program, in a process of its own."""
-    sys.meta_path.insert(0, _WithoutPandas())  # type: ignore[arg-type]
-    main(prog_name="streamcm")
-
-
 for _command in (
     demo.demo,
     counting.matrix,

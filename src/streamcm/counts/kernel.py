@@ -180,7 +180,7 @@ def sorted_with_order(numbers: Array, limit: int) -> tuple[Array, Array]:
         order = np.argsort(numbers)
         return numbers[order], order
     # With the position in the low bits, a plain sort does the work of argsort.
-    packed = numbers.astype(np.int32 if limit << bits < 2**31 else np.int64)
+    packed: Array = numbers.astype(np.int32 if limit << bits < 2**31 else np.int64)
     packed <<= bits
     packed |= np.arange(len(numbers), dtype=packed.dtype)
     packed.sort()

@@ -32,20 +32,14 @@ class Table:
         """The same lines in tables of about this size."""
         held: list[Self] = []
         length = 0
-
-        def gathered() -> Self:
-            table = cls.concat(held)
-            held.clear()  # before the table is used, which may take long
-            return table
-
         for piece in (piece for part in parts for piece in part.pieces(2 * size)):
             held.append(piece)
             length += len(piece)
             if length >= size:
-                length = 0
-                yield gathered()
+                held, length = [cls.concat(held)], 0
+                yield held.pop()  # so that only its user keeps it in memory
         if held:
-            yield gathered()
+            yield cls.concat(held)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))

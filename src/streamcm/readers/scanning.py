@@ -24,6 +24,7 @@ from streamcm.values.columns import is_text
 type _Task = tuple[Source, _Reading, Piece]
 
 _SURVEY_ROWS = 1 << 5  # the first few rows nearly always settle a column
+_NO_TIMES = ("number", "label", "flag")
 _NOTHING = Piece(tuple, str, 1.0)
 
 
@@ -133,15 +134,17 @@ class _Reading:
         values = batch[column]
         if pa.types.is_nested(values.type):
             raise FileError(f"column {column.name!r} is {NOT_A_VALUE}")
+        is_time = pa.types.is_temporal(values.type)
+        if (is_time and column.kind in _NO_TIMES) or (
+            pa.types.is_duration(values.type) and column.kind == "time"
+        ):
+            raise _unfit(column, values)
         try:
             return self._spellings[column](values)
         except RowError as error:
             raise RowError(key, error.row, error.value, error.reason) from None
         except pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError:
-            raise FileError(
-                f"column {column.name!r} has type {values.type}, "
-                f"which cannot be read as {column.kind} values"
-            ) from None
+            raise _unfit(column, values) from None
 
     def _spelling(
         self, column: Column, table: Table, request: _Request
@@ -157,6 +160,12 @@ class _Reading:
             case "time":
                 return Times(options, survey)
         return lambda values: values
+
+
+def _unfit(column: Column, values: pa.Array) -> FileError:
+    return FileError(
+        f"column {column.name!r} has type {values.type}, which cannot be read as {column.kind} values"
+    )
 
 
 def _survey(selection: Selection, column: Column) -> Iterator[pa.Array]:

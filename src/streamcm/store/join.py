@@ -19,7 +19,7 @@ from streamcm.values.columns import Array
 from streamcm.values.times import DAY, NEVER
 
 HORIZON = 3 * DAY  # a model that scores an id again after this long has met another payment
-RESCORING = 30 * DAY  # another model that first scores it within this long has met the same one
+RESCORING = 30 * DAY  # from a payment's first prediction, in which other models may score it too
 
 
 class Join:
@@ -96,7 +96,10 @@ class Join:
         by_model = _sorted(np.arange(len(id)), id, model)
         is_again = ~run_starts(id[by_model]) & ~run_starts(model[by_model])
         scored_again = np.isin(cluster, cluster[by_model[is_again]])
-        starts = run_starts(id) | (gap > RESCORING) | (apart & scored_again)
+        starts = run_starts(id) | (apart & scored_again)
+        while (is_late := apart & (time - time[starts][_counted(starts)] > RESCORING)).any():
+            late = np.flatnonzero(is_late)
+            starts[late[run_starts(_counted(starts)[late])]] = True  # the first of each payment
         of_group = np.full(len(self.rows) + 1, -1)
         of_group[self.group[made]] = _counted(starts)
         payment: Array = of_group[self.group]

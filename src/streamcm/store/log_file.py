@@ -157,7 +157,7 @@ class LogFile:
 
     @functools.cached_property
     def _index(self) -> Array:
-        if "index" in self.file.footer:  # format 1
+        if "index" in self.file.footer:  # as in format 1
             return np.frombuffer(base64.b64decode(self.file.footer["index"]), _INDEX)
         back, size, crc = self.file.footer["blocks"]
         start = self.file.groups[-1].stop - back

@@ -77,26 +77,24 @@ class Admission:
                 self._enter(offer)
 
     def _is_repeat(self, offer: Offer, twins: Sequence[Source], contents: set[str]) -> bool:
+        """Whether the store has had its content. If so, its `outcome` says that."""
+        afresh = " (`replace` counts it afresh)"
         for twin in twins:
-            assert twin.origin is not None
-            cuts = [cut for cut in twin.cuts if cut.by not in contents]
-            if offer.origin.is_logged and not twin.origin.is_logged:
+            old, new = twin.origin, offer.origin
+            assert old is not None
+            if new.is_logged and not old.is_logged:
                 continue
-            # Format 1 did not keep a file's threshold.
-            if not cuts and (
-                twin.origin.options == offer.origin.options
-                or not ((twin.sample and twin.sample.columns) or self._replace)
-            ):
-                offer.outcome = _taken(offer, twin.origin, "; nothing changed")
-            elif not cuts and (twin.origin.is_logged or not self._replace):
-                offer.outcome = _taken(offer, twin.origin, ", with other options; nothing changed")
-                offer.outcome += "" if twin.origin.is_logged else " (`replace` counts it afresh)"
-            elif cuts and all(cut.by for cut in cuts) and not (self._replace or self._append):
-                offer.outcome = _taken(
-                    offer,
-                    twin.origin,
-                    ", and replaced since; nothing changed (`replace` counts it afresh)",
-                )
+            cuts = [cut for cut in twin.cuts if cut.by not in contents]
+            is_format_1 = not (twin.sample and twin.sample.columns)  # which kept no threshold
+            counts_alike = old.options == new.options or (is_format_1 and not self._replace)
+            was_replaced = bool(cuts) and all(cut.by for cut in cuts)
+            if not cuts and counts_alike:
+                offer.outcome = _taken(offer, old, "; nothing changed")
+            elif not cuts and (old.is_logged or not self._replace):
+                offer.outcome = _taken(offer, old, ", with other options; nothing changed")
+                offer.outcome += "" if old.is_logged else afresh
+            elif was_replaced and not (self._replace or self._append):
+                offer.outcome = _taken(offer, old, f", and replaced since; nothing changed{afresh}")
         return bool(offer.outcome)
 
     def settle(self, offers: Sequence[Offer], is_sibling: Callable[[Source], bool]) -> None:

@@ -25,14 +25,18 @@ class Reach:
     def __init__(self, h1: Array) -> None:
         starts = kernel.run_starts(h1)
         self._ids, self._id = h1[starts], starts.cumsum() - 1
+        self._rows, self._has_label = np.zeros(len(self._ids), int), np.zeros(len(self._ids), bool)
         self._now: _Times | None = None
 
     def take_in(self, rows: Rows, everywhere: bool) -> None:
         """Rows of its ids. The first time, they are all of those that it was made from."""
         at = self._id if self._now is None else self._ids.searchsorted(rows["h1"])
-        time = rows["time"]
-        reach = np.where(rows["truth"] >= 0, _SHARING, HORIZON)
-        reach[(rows["pred"] < 0) | (rows["logged"] == 0) | everywhere] = _ANY
+        self._rows += np.bincount(at, minlength=len(self._ids))
+        self._has_label[at[rows["truth"] >= 0]] = True
+        time, reach = rows["time"], np.where(self._has_label[at], _SHARING, HORIZON)
+        # Which predictions share a label depends on whether their models have ever had the id.
+        is_shared = (self._has_label & (self._rows > 1))[at]
+        reach[is_shared | (rows["pred"] < 0) | (rows["logged"] == 0) | everywhere] = _ANY
         self._before, none = self._now, np.full(len(self._ids), 2 * _ANY)
         self._now = now = _Times(*map(np.copy, self._before or (none, -none, none)))
         np.minimum.at(now.first, at, time - reach)

@@ -161,7 +161,7 @@ class Hasher:
         result = sum(int(rows[name].view(np.uint64).sum()) for name in _NUMBERS if name in rows)
         names = ["truth", "pred"][: 1 + self._has_decisions]
         if more := [name for name in ("label_time", "hidden") if name in rows]:
-            factors = sum(self._tables[name].take(rows[name]) for name in names)
+            factors: Array = np.sum([self._tables[name].take(rows[name]) for name in names], 0)
             for name in more:
                 factors = mixed(factors + rows[name].astype(np.uint64))
             return result + int(factors @ hashes)

@@ -255,7 +255,9 @@ class Transaction:
             )
             self.rewrite(self.holding(windows, lambda cells: len(remove(cells)) < len(cells)))
         # Side by side, as much of the time goes in waiting for the disk.
-        writes = [self._written_counts, *[self._written_logs] * any(map(len, self.logs.added))]
+        writes = [self._written_counts]
+        if self.logs.added:
+            writes.append(self._written_logs)
         head.files += [file for files in threads.in_order(operator.call, writes) for file in files]
         is_pending = self._sources or any(self._source_tables.values())
         if head == view.head and not is_pending and not self.makes_store:

@@ -48,17 +48,21 @@ class Expectation:
             self._unknowns = unknowns.blind_spots(history.ledger, *presumption)
             self._unknowns += history.outlook.too_early(settings.matures is not None)
 
+    def _fewer(self, cells: Cells, size: int) -> Cells:
+        """Summed by day. Without other thresholds, only the days that are shown matter."""
+        if self.history is None or not len(cells):
+            return cells
+        cells = self.history.by_whole_days(cells, ["layer", "row"])
+        if "layer" in cells or not (is_shown := cells["row"] < size).any():
+            return cells
+        first, last = kernel.span(cells["window"][is_shown])
+        return cells.where((cells["window"] >= first) & (cells["window"] <= last))
+
     def sums(self, cells: Cells, row: Array, size: int, what_if: Array | None) -> Columns:
         """`cells` are all of the selection's since `history_needed` ago, and `row` is the row of
         each, or `size` if it has none. If the cells' decisions are those of other thresholds,
         `what_if` numbers the threshold of each."""
-        cells = cells.replace({"row": row, "layer": what_if})
-        if self.history is not None and len(cells):
-            cells = self.history.by_whole_days(cells, ["layer", "row"])
-            if what_if is None and (is_shown := cells["row"] < size).any():
-                # Only cells of the same day bear on each other.
-                first, last = kernel.span(cells["window"][is_shown])
-                cells = cells.where((cells["window"] >= first) & (cells["window"] <= last))
+        cells = self._fewer(cells.replace({"row": row, "layer": what_if}), size)
         row = cells["row"].astype(np.intp)
         outcome, presumes = (
             outcomes(cells, self.settings.positive),
@@ -79,11 +83,10 @@ class Expectation:
             return sums
 
         day, series = history.locate(cells)
-        layer = np.zeros_like(day) if what_if is None else cells["layer"].astype(np.intp)
+        layer: Array = day * 0 if what_if is None else cells["layer"].astype(np.intp)
         cells, inside = cells.where(series >= 0), series >= 0
-        row, outcome, is_false, layer, day, series = (
-            x[inside] for x in (row, outcome, is_false, layer, day, series)
-        )
+        row, outcome, layer, day, series = (x[inside] for x in (row, outcome, layer, day, series))
+        is_false = is_false[inside]
         outlook, at = history.outlook, (layer, day, series)
         shape = (int(layer.max(initial=0)) + 1, history.days, history.ledger.size)
         w, is_alert = cells["w"], outcome >= BLOCKED
