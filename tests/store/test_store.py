@@ -3,11 +3,13 @@ import threading
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from support import T0, counted, counts, payments, snapshot, timeline_of
 
+import streamcm
 from streamcm import Store, StoreError, Timeline, disk
 from streamcm.store import compaction
 from streamcm.store.backend import Folder
@@ -341,3 +343,13 @@ def test_a_snapshot_with_other_scores_and_the_same_decisions_is_other_content(tm
         timeline.to_parquet(path)
         store.merge(path, replace=True)
     assert counts(store, threshold=0.7) == [[1, 0], [1, 0]]
+
+
+def test_parts_that_ran_side_by_side_are_read_as_one(store):
+    rows = payments(60_000, days=20)
+    parts = [rows.take(np.arange(part, len(rows), 30)) for part in range(30)]
+    columns = {"time": "ts", "y_true": "is_fraud", "y_score": "score", "amount": "amount"}
+    streamcm.ingest(store, parts, **columns, by=["country"], threshold=0.5)
+    whole, read = counted(rows), store.read()
+    assert len(read.cells()) == len(whole.piles()[0].total())
+    assert read == whole

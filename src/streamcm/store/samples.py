@@ -289,7 +289,8 @@ def matching_pairs(samples: Sequence[Sample]) -> set[tuple[int, int]]:
     repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     kept = np.flatnonzero(np.isin(least, repeated))
     kept = kept[np.argsort(least[kept], kind="stable")]
-    owner, least = np.repeat(hashed, [len(samples[at].slots) for at in hashed])[kept], least[kept]
+    ends = np.cumsum([len(samples[at].slots) for at in hashed])
+    owner, least = np.array(hashed)[ends.searchsorted(kept, "right")], least[kept]
     pairs: set[tuple[int, int]] = set()
     for apart in range(1, len(least)):
         if not (equal := least[apart:] == least[:-apart]).any():

@@ -5,9 +5,10 @@ keeps the cuts of both sides, so that what was taken out does not come back.
 """
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -147,62 +148,62 @@ _SCHEMA = pa.schema(
 )
 
 
-def to_table(sources: Collection[Source], generation: int) -> pa.Table:
-    def line(source: Source) -> Json:
+class Line(NamedTuple):
+    """A source as a file has it. A long export's samples are large, so they are never copied."""
+
+    key: str
+    generation: int
+    start: int
+    end: int
+    source: str
+    sample: bytes | memoryview | None
+
+    @staticmethod
+    def of(source: Source, generation: int) -> Line:
         sample, (start, end) = source.sample, source.windows
-        fields = vars(source) | {
-            "sample": sample and {name: getattr(sample, name) for name in _ABOUT_SAMPLE}
-        }
-        values = (
-            source.key,
-            generation,
-            start,
-            end,
-            json.dumps(fields),
-            sample and sample.slots.tobytes(),
-        )
-        return dict(zip(_SCHEMA.names, values, strict=True))
+        about = sample and {name: getattr(sample, name) for name in _ABOUT_SAMPLE}
+        text = json.dumps(vars(source) | {"sample": about})
+        slots = sample and np.ascontiguousarray(sample.slots).view(np.uint8).data
+        return Line(source.key, generation, start, end, text, slots)
 
-    return pa.Table.from_pylist([*map(line, sources)], _SCHEMA)
-
-
-def from_table(table: pa.Table) -> dict[str, Source]:
-    def source(fields: dict[str, Any], slots: bytes | None) -> Source:
-        if slots is not None:
-            fields["sample"] = Sample(**fields["sample"] | {"slots": np.frombuffer(slots, SLOT)})
+    def parsed(self) -> Source:
+        fields = json.loads(self.source)
+        if self.sample is not None:
+            fields["sample"] = Sample(np.frombuffer(self.sample, SLOT), **fields["sample"])
         fields["cuts"] = [Cut.of(cut[:2], dict(cut[2]), *cut[3:]) for cut in fields["cuts"]]
         fields["origin"] = fields["origin"] and Origin(*fields["origin"])
         return Source(**fields)
 
-    columns = (table[name].to_pylist() for name in ("key", "source", "sample"))
-    return {key: source(json.loads(text), slots) for key, text, slots in zip(*columns, strict=True)}
 
-
-def read(files: Sequence[Sealed], windows: Windows = ALL, key: str | None = None) -> pa.Table:
+def read(files: Iterable[Sealed], windows: Windows = ALL, key: str | None = None) -> list[Line]:
     """The latest line of each source that touches the windows, or that has the key."""
-    parts = [file.group(index) for file in files for index in file.section("sources", windows)]
-    table = pa.concat_tables(parts or [_SCHEMA.empty_table()])
-    start, end, generation = (table[name].to_numpy() for name in ("start", "end", "generation"))
-    near = np.flatnonzero((start < windows[1]) & (end > windows[0]))
-    near = near[np.argsort(generation[near], kind="stable")]
-    latest = dict(zip(table["key"].take(near).to_pylist(), near.tolist(), strict=True))
-    chosen = [at for name, at in latest.items() if key in (None, name)]
-    return table.take(np.array(chosen, np.intp))
+    lines = []
+    for table in (
+        file.group(index) for file in files for index in file.section("sources", windows)
+    ):
+        start, end = (table[name].to_numpy() for name in ("start", "end"))
+        chosen = (start < windows[1]) & (end > windows[0])
+        if key is not None:
+            chosen &= table["key"].to_numpy() == key
+        if chosen.any():
+            lines += (Line(**fields) for fields in table.filter(chosen).to_pylist())
+    lines.sort(key=lambda line: line.generation)
+    return list({line.key: line for line in lines}.values())
 
 
-def span_of(table: pa.Table) -> tuple[int, int]:
-    return int(table["start"].to_numpy().min()), int(table["end"].to_numpy().max()) - 1
+def span_of(lines: Sequence[Line]) -> tuple[int, int]:
+    return min(line.start for line in lines), max(line.end for line in lines) - 1
 
 
-def write(file: IO[bytes], table: pa.Table, kind: str) -> None:
+def write(file: IO[bytes], lines: Sequence[Line], kind: str) -> None:
     """In time order, so that a look-up reads few row groups."""
-    table = table.sort_by("start")
-    size = max(len(table) * _GROUP // table.nbytes, 1)
+    size = sum(len(line.source) + len(line.sample or b"") for line in lines)
+    ordered, in_group = sorted(lines, key=lambda line: line.start), len(lines) * _GROUP // size
 
     def groups() -> Iterator[sealed.Content]:
-        for start in range(0, len(table), size):
-            part = table.slice(start, size)
-            columns = dict(zip(part.column_names, part.columns, strict=True))
-            yield sealed.Content("sources", columns, span_of(part))
+        for some in itertools.batched(ordered, max(in_group, 1), strict=False):
+            columns = map(pa.array, zip(*some, strict=True), _SCHEMA.types, strict=True)
+            named = dict(zip(_SCHEMA.names, columns, strict=True))
+            yield sealed.Content("sources", named, span_of(some))
 
     sealed.write(file, _SCHEMA, groups(), lambda: {"kind": "Sources", "of": kind})

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
 
 from streamcm import threads
 from streamcm.counts.cells import Cells
@@ -17,6 +16,7 @@ from streamcm.sealed import Sealed
 from streamcm.store import log_file, logs, sources
 from streamcm.store.head import COUNTS, IDS, SOURCES, File, latest
 from streamcm.store.log_rows import in_order
+from streamcm.store.sources import Line
 from streamcm.store.view import View
 from streamcm.timeline import tables
 from streamcm.timeline.settings import Codebooks, Settings
@@ -72,9 +72,9 @@ class Staging:
                 files.append(File(name, kind, len(rows), size, span, filter=place))
         return files
 
-    def sources(self, table: pa.Table, kind: str) -> File:
-        name, size, _ = self._create(SOURCES, lambda file: sources.write(file, table, kind))
-        return File(name, kind, len(table), size, sources.span_of(table))
+    def sources(self, lines: Sequence[Line], kind: str) -> File:
+        name, size, _ = self._create(SOURCES, lambda file: sources.write(file, lines, kind))
+        return File(name, kind, len(lines), size, sources.span_of(lines))
 
     def copy(self, file: File, opened: Sealed) -> File:
         """A file of another store, as it is."""

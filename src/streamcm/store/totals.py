@@ -48,7 +48,7 @@ def timeline(
     for file in view.all_counts(windows):
         read = view.reader(file, codebooks, windows)
         for cells in read(TOTALS if only_sums and "/part_" in file.name else DECISIONS):
-            decisions.add(coarsen(cells))
+            decisions.add(coarsen(_pooled(cells)))
         if only_sums or not file.has_scores:
             continue
         # A small file may soon be folded away, so it stays open. A full one is seldom replaced,
@@ -66,6 +66,12 @@ def timeline(
     result.latest_event = latest([head.latest_event, *(file.latest for file in view.all_counts())])
     result.unmatched_labels, result.has_ids = head.unmatched, view.has_ids
     return result
+
+
+def _pooled(cells: Cells) -> Cells:
+    """Files that ran side by side, as Spark's parts do, each have their own line for a cell."""
+    first = cells.cut(0, 2048)
+    return cells.summed() if len(cells) > 8192 and len(first.summed()) < 1536 else cells
 
 
 type _Read = Callable[[str], Iterator[Cells]]

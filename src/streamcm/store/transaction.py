@@ -90,7 +90,7 @@ class Transaction:
         self._ready: dict[str, list[Iterable[Cells]]] = {section: [] for section in SECTIONS}
         self._cuts: dict[str | None, list[Cut]] = collections.defaultdict(list)
         self._sources: dict[str, Source] = {}
-        self._source_tables: dict[str, list[pa.Table]] = {FILES: [], KEYS: []}
+        self._source_lines: dict[str, list[sources.Line]] = {FILES: [], KEYS: []}
 
     def use(self, settings: Settings) -> None:
         """Before anything is added."""
@@ -237,9 +237,7 @@ class Transaction:
 
     def rewrite_sources(self, files: Sequence[File]) -> None:
         """Of one kind."""
-        self._source_tables[files[0].kind].append(
-            sources.read([self.view.open(f.name) for f in files])
-        )
+        self._source_lines[files[0].kind] += sources.read(self.view.open(f.name) for f in files)
         for file in files:
             self.drop(file)
 
@@ -259,7 +257,7 @@ class Transaction:
         if self.logs.added:
             writes.append(self._written_logs)
         head.files += [file for files in threads.in_order(operator.call, writes) for file in files]
-        is_pending = self._sources or any(self._source_tables.values())
+        is_pending = self._sources or any(self._source_lines.values())
         if head == view.head and not is_pending and not self.makes_store:
             return True
         self._write_sources()
@@ -294,11 +292,10 @@ class Transaction:
 
     def _write_sources(self) -> None:
         changed = (self.view.old_sources | self._sources).values()
-        for kind, parts in self._source_tables.items():
-            own = [source for source in changed if source.kind == kind]
-            table = pa.concat_tables([*parts, sources.to_table(own, self.view.generation + 1)])
-            if len(table):
-                self.head.files.append(self.staging.sources(table, kind))
+        for kind, kept in self._source_lines.items():
+            own = [sources.Line.of(s, self.view.generation + 1) for s in changed if s.kind == kind]
+            if kept or own:
+                self.head.files.append(self.staging.sources([*kept, *own], kind))
 
 
 def _settled(cells: Cells) -> Cells:

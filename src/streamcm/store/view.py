@@ -171,9 +171,8 @@ class View:
             for f in self.head.in_folder(SOURCES)
             if f.kind == kind and sealed.overlaps(f.span, windows)
         ]
-        stored = sources.from_table(
-            sources.read([self.open(file.name) for file in near], windows, key)
-        )
+        lines = sources.read((self.open(file.name) for file in near), windows, key)
+        stored = {line.key: line.parsed() for line in lines}
         old = self.old_sources if self.old_keys else {}
         return stored | {k: s for k, s in old.items() if s.kind == kind and key in (None, k)}
 
