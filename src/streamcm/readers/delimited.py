@@ -122,12 +122,14 @@ class _Layout:
         return toggles[0] if len(toggles) % 2 else -1
 
     def decode(self, block: Block) -> list[Batch]:
-        data = self._standard(block)
-        if not (self.padded and b'"' in data) and not self._marks_ragged:
+        has_quotes = b'"' in block.data
+        data = self._standard(block) if has_quotes else block.checked()
+        if not (self.padded and has_quotes) and not self._marks_ragged:
             with contextlib.suppress(pa.ArrowInvalid):
-                table = self._parse(data)
+                table = self._parse(data, has_quotes)
                 batch = {column: whole(table[str(at)]) for column, at in self.positions.items()}
-                if not _has_blank_row(batch) and self._quotes_hold(data, table.num_rows):
+                is_whole = not has_quotes or self._quotes_hold(data, table.num_rows)
+                if is_whole and not _has_blank_row(batch):
                     return [batch]
         rows = [cells for _, cells in self._rows(block)]
         columns = self.positions.items()
@@ -143,7 +145,7 @@ class _Layout:
         line, _ = next(itertools.islice(self._rows(block), row, None))
         return block.place(line)
 
-    def _parse(self, data: bytearray) -> pa.Table:
+    def _parse(self, data: bytearray, has_quotes: bool) -> pa.Table:
         # Everything is read as text: a guessed type would lose the zeros of `007`.
         types = {
             str(at): _DICTIONARY if column.repeats else pa.string()
@@ -157,7 +159,7 @@ class _Layout:
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, quote_char='"' if b'"' in data else False
+                delimiter=self.delimiter, quote_char='"' if has_quotes else False
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
@@ -170,8 +172,6 @@ class _Layout:
 
     def _quotes_hold(self, data: bytearray, rows: int) -> bool:
         """False if a stray quote may have swallowed rows, which Arrow lets pass."""
-        if b'"' not in data:
-            return True
         breaks = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         lines = int(breaks) + (not data.endswith(b"\n"))
         return rows == lines and self._open_quote(data, len(data)) < 0
