@@ -1,14 +1,15 @@
 """Files without ids: their rows are summed into cells, and each file is a source of its own."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamcm.counts.cells import Cells
 from streamcm.counts.pile import Pile
-from streamcm.counts.rows import decisions_and_scores
+from streamcm.counts.rows import Rows, decisions_and_scores
 from streamcm.ingesting.offers import Offers, Summary
 from streamcm.ingesting.taken import Taken
 from streamcm.readers import Source
@@ -23,22 +24,40 @@ type _Batch = tuple[list[tuple[Cells, Cells]], Summary] | None
 
 
 class Counted:
-    """Making one reads the files. Until the commit, a cell's `owner` is the number of its pass."""
+    """Making one reads the files. Until the commit, a cell's `owner` is the number of its pass.
+
+    The first passes are those over the sources, in their order.
+    """
 
     def __init__(self, offers: Offers) -> None:
         self._offers, self._piles = offers, (Pile(spills=True), Pile(spills=True))
         self._passes: dict[tuple[Source, str], tuple[int, Sample | None]] = {}
-        for source, batches in offers.given.scan(self._count):
+        self._numbers = {source: number for number, source in enumerate(offers.given.sources)}
+        for source, batches in offers.given.scan(self._count, self._count_together):
             offers.add(
                 source, self._gather(source, (), batches), functools.partial(self._recount, source)
             )
+
+    def _cells(self, rows: Rows) -> list[tuple[Cells, Cells]]:
+        return list(map(decisions_and_scores, rows.cells(self._offers.encoder.settings.step)))
 
     def _count(self, batch: dict[str, Any], excluded: Sequence[Span] = ()) -> _Batch:
         rows = self._offers.without(self._offers.rows(batch), excluded)
         if not len(rows):
             return None
-        counts = list(map(decisions_and_scores, rows.cells(self._offers.encoder.settings.step)))
+        counts = self._cells(rows)
         return counts, self._offers.summary(rows, counts[0][0])
+
+    def _count_together(
+        self, batch: dict[str, Any], parts: Sequence[tuple[Source, int]]
+    ) -> Iterator[_Batch]:
+        """The first part brings the cells of all, with their owners."""
+        rows, sizes = self._offers.rows(batch), [size for _, size in parts]
+        numbers = np.array([self._numbers[source] for source, _ in parts], np.int32)
+        counts = self._cells(rows.replace({"owner": numbers.repeat(sizes)}))
+        for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
+            part = rows.cut(start, stop)
+            yield [] if start else counts, self._offers.summary(part, part)
 
     def _gather(
         self, source: Source, excluded: Sequence[Span], batches: Iterable[_Batch]
@@ -48,7 +67,8 @@ class Counted:
         def piled(counts: list[tuple[Cells, Cells]], summary: Summary) -> Summary:
             for pair in counts:
                 for pile, cells in zip(self._piles, pair, strict=True):
-                    pile.add(cells.replace({"owner": constant(number, len(cells), np.int32)}))
+                    owner = {"owner": constant(number, len(cells), np.int32)}
+                    pile.add(cells if "owner" in cells else cells.replace(owner))
             return summary
 
         summary = Summary.of(piled(*batch) for batch in batches if batch)

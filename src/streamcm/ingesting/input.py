@@ -67,20 +67,28 @@ class Input:
     # For each batch with amounts: its rows, and how many have none or a negative one.
     amounts: list[tuple[int, int, int]] = dataclasses.field(default_factory=list)
 
-    def scan[T](self, work: Callable[[dict[str, Any]], T]) -> Iterator[tuple[Source, Iterator[T]]]:
-        """Each source, with `work` of each batch of it. That runs on several threads."""
+    def scan[T](
+        self, work: Callable[[dict[str, Any]], T], together: readers.Together[T] | None = None
+    ) -> Iterator[tuple[Source, Iterator[T]]]:
+        """Each source, with `work` of each batch of it, as `readers.scan` gives them."""
         columns = {key: Column(name, _KINDS[key]) for key, name in self.names.items()}
         columns |= {f"segment[{name!r}]": Column(name, "text") for name in self.by}
+        return readers.scan(
+            self.sources,
+            columns,
+            self.options,
+            lambda batch: work(self._arguments(batch)),
+            self.advance,
+            together and (lambda batch, parts: together(self._arguments(batch), parts)),
+        )
 
-        def named(batch: dict[str, pa.Array]) -> T:
-            arguments = {key: batch[key] for key in self.names}
-            if self.by:
-                arguments["segment"] = {name: batch[f"segment[{name!r}]"] for name in self.by}
-            if "amount" in batch:
-                arguments["amount"] = self._money(batch["amount"])
-            return work(arguments)
-
-        return readers.scan(self.sources, columns, self.options, named, self.advance)
+    def _arguments(self, batch: dict[str, pa.Array]) -> dict[str, Any]:
+        arguments = {key: batch[key] for key in self.names}
+        if self.by:
+            arguments["segment"] = {name: batch[f"segment[{name!r}]"] for name in self.by}
+        if "amount" in batch:
+            arguments["amount"] = self._money(batch["amount"])
+        return arguments
 
     def again[T](self, source: Source, work: Callable[[dict[str, Any]], T]) -> Iterator[T]:
         """One more pass over one of them."""

@@ -41,7 +41,7 @@ def open_delimited(text: Text, wanted: Sequence[str], sql: str | None) -> Table:
         layout = _Layout(delimiter, padded, names, positions, sql)
         for block in text.blocks(start, layout.after_last_row):
             decode = functools.partial(layout.decode, block)
-            yield Piece(decode, functools.partial(layout.place, block), block.progress)
+            yield Piece(decode, functools.partial(layout.place, block), block.progress, block.rows)
 
     more = [RAGGED] if sql and RAGGED in wanted and RAGGED not in names else []
     return Table([*names, *more], pieces, decimal_point=delimiter == ",")

@@ -30,7 +30,7 @@ def open_jsonl(text: Text, wanted: Sequence[str]) -> Table:
         keys = {column: names[at] for column, at in positions.items() if column != RECORD}
         for block in text.blocks():
             decode = functools.partial(_decode, block, keys)
-            yield Piece(decode, functools.partial(_place, block), block.progress)
+            yield Piece(decode, functools.partial(_place, block), block.progress, block.rows)
 
     return Table(names, pieces, has_records=True)
 

@@ -97,6 +97,11 @@ class Block:
     start: int
     progress: float
 
+    @property
+    def rows(self) -> int:
+        """A guess, which takes its lines to be short."""
+        return len(self.data) // 32
+
     def checked(self) -> bytearray:
         """The data, known to be UTF-8, without a byte-order mark."""
         if self.data.isascii():

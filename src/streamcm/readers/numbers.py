@@ -31,6 +31,7 @@ _SPELLED = {
     r"|\d+(?:[.,]\d*)?e[+-]?\d+|nan|inf|infinity)$"
     for mark, thousands in _THOUSANDS.items()
 }
+_is_fraction = re.compile(r"-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,}))").fullmatch
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -95,6 +96,9 @@ class Numbers:
         if self._decimal:
             return self._decimal
         for text in self._survey():
+            is_plain = try_cast(text, pa.float64()) is not None
+            if is_plain and any(map(_is_fraction, text[:32].drop_null().tolist())):
+                return "."  # without the patterns, which Arrow compiles at each call
             bare = _bare(text)
             point, comma = (pc.match_substring_regex(bare, _SPELLED[mark]) for mark in ".,")
             if (row := pc.index(pc.xor(point, comma), True).as_py()) >= 0:

@@ -83,7 +83,7 @@ def open_parquet(path: Path) -> Table:
                 parts = ((functools.partial(iter, [batch]), length(batch)) for batch in batches)
             for part, size in parts:
                 progress = (done + size) / metadata.num_rows
-                yield Piece(part, functools.partial(row_after, done), progress)
+                yield Piece(part, functools.partial(row_after, done), progress, size)
                 done += size
 
     types = [TIMESTAMP if field.name in instants else field.type for field in schema]

@@ -25,6 +25,7 @@ class Piece:
     decode: Callable[[], Iterable[Batch]]
     place: Callable[[int], str]  # of one of its rows, as an editor shows it; may be slow
     progress: float  # the share of the source up to its end
+    rows: int = BATCH_ROWS  # roughly, where it is known to have fewer
 
 
 @dataclass(frozen=True)
