@@ -163,7 +163,7 @@ class Line(NamedTuple):
         sample, (start, end) = source.sample, source.windows
         about = sample and {name: getattr(sample, name) for name in _ABOUT_SAMPLE}
         text = json.dumps(vars(source) | {"sample": about})
-        slots = sample and np.ascontiguousarray(sample.slots).view(np.uint8).data
+        slots = None if sample is None else np.ascontiguousarray(sample.slots).view(np.uint8).data
         return Line(source.key, generation, start, end, text, slots)
 
     def parsed(self) -> Source:
@@ -177,7 +177,7 @@ class Line(NamedTuple):
 
 def read(files: Iterable[Sealed], windows: Windows = ALL, key: str | None = None) -> list[Line]:
     """The latest line of each source that touches the windows, or that has the key."""
-    lines = []
+    lines: list[Line] = []
     for table in (
         file.group(index) for file in files for index in file.section("sources", windows)
     ):
