@@ -1,5 +1,6 @@
 """The head: the one small file that says which other files make up a store."""
 
+import copy
 import dataclasses
 import itertools
 import re
@@ -55,6 +56,11 @@ class Head:
     def read(file: Sealed) -> Head:
         fields = file.footer["head"]
         return Head(**fields | {"files": [File(*each) for each in fields["files"]]})
+
+    def copy(self) -> Head:
+        """One that can be changed. Its files never are, and there may be thousands."""
+        rest = copy.deepcopy(dataclasses.replace(self, files=[]))
+        return dataclasses.replace(rest, files=self.files.copy())
 
     def write(self, file: IO[bytes]) -> None:
         footer = {"kind": "Head", "head": vars(self)}

@@ -71,8 +71,8 @@ class Logs:
         h1, h2 = rows["h1"], rows["h2"]
         found = [part.replace({"id": None}).where(positions(part["h1"], h1)) for part in self.added]
         reach, known, news = Reach(h1), list[Rows](), rows
-        while len(news) and self.files:  # what is found may bear on rows further away
-            reach.take_in(news, everywhere)
+        # What is found may bear on rows further away.
+        while len(news) and self.files and reach.take_in(news, everywhere):
             for file in self.files:
                 if (chosen := reach.gained(file)) is not None:
                     found += self._find(file, h1, h2, chosen)

@@ -28,21 +28,23 @@ class Reach:
         self._rows, self._has_label = np.zeros(len(self._ids), int), np.zeros(len(self._ids), bool)
         self._now: _Times | None = None
 
-    def take_in(self, rows: Rows, everywhere: bool) -> None:
-        """Rows of its ids. The first time, they are all of those that it was made from."""
+    def take_in(self, rows: Rows, everywhere: bool) -> bool:
+        """Rows of its ids, and first all that it was made from. Returns whether it has grown."""
         at = self._id if self._now is None else self._ids.searchsorted(rows["h1"])
         self._rows += np.bincount(at, minlength=len(self._ids))
         self._has_label[at[rows["truth"] >= 0]] = True
-        time, reach = rows["time"], np.where(self._has_label[at], _SHARING, HORIZON)
+        reach = np.where(self._has_label[at], _SHARING, HORIZON)
         # Which predictions share a label depends on whether their models have ever had the id.
         is_shared = (self._has_label & (self._rows > 1))[at]
-        reach[is_shared | (rows["pred"] < 0) | (rows["logged"] == 0) | everywhere] = _ANY
+        is_far = is_shared | (rows["pred"] < 0) | (rows["logged"] == 0) | everywhere
+        time, reach = np.where(is_far, 0, rows["time"]), np.where(is_far, _ANY, reach)
         self._before, none = self._now, np.full(len(self._ids), 2 * _ANY)
         self._now = now = _Times(*map(np.copy, self._before or (none, -none, none)))
         np.minimum.at(now.first, at, time - reach)
         np.maximum.at(now.last, at, time + reach)
         np.minimum.at(now.labels_from, at, time - np.maximum(reach, _SHARING))
         self._of_all = _Times(now.first.min(), now.last.max(), now.labels_from.min())
+        return not self._before or not np.array_equal(self._before, now)
 
     def gained(self, file: File) -> Array | None:
         """The rows for which a file has just come within reach, or None if there are none."""

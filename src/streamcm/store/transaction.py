@@ -7,7 +7,6 @@ and of two that race, one wins whole and the other starts again.
 
 import collections
 import contextlib
-import copy
 import functools
 import itertools
 import operator
@@ -83,7 +82,7 @@ class Transaction:
     """Cells and rows are given in its `codebooks`. Its `head` may be changed directly."""
 
     def __init__(self, view: View, settings: Settings | None, staging: Staging) -> None:
-        self.view, self.head, self.staging = view, copy.deepcopy(view.head), staging
+        self.view, self.head, self.staging = view, view.head.copy(), staging
         self.makes_store = view.identity is None and settings is not None
         self.use(settings if settings is not None and self.makes_store else view.settings)
         self._piles = {section: Pile(spills=True) for section in SECTIONS}
