@@ -58,6 +58,10 @@ def test_a_comment_above_the_records_is_named_by_its_line(refusal, comment):
     assert "line 1: not a whole JSON object" in message
 
 
+def test_a_table_whose_rows_start_with_a_brace_is_no_json(read):
+    assert read("#,a\n{9B08},1\n", a="number") == {"a": [1]}
+
+
 def test_a_misspelt_key_lists_the_keys(refusal):
     assert refusal(jsonl({"a": 1, "b": 2}), c="id").endswith("the columns are 'a', 'b'")
 

@@ -15,6 +15,7 @@ type Columns = dict[str, Array]
 
 BLOCK = 1 << 17  # rows at a time: the temporaries stay in cache, and memory is bounded
 _THREADS_FROM = 8 * BLOCK
+_MARKED = 1 << 23  # possible cells, up to which a sparse table of them costs little memory
 
 
 def in_blocks[T](
@@ -72,7 +73,7 @@ class Index:
     @property
     def is_dense(self) -> bool:
         """Whether marking cells among all the possible ones beats sorting the rows."""
-        return self.size <= 16 * self.rows + 4096
+        return self.size <= max(4 * self.rows, min(16 * self.rows, _MARKED)) + 4096
 
     def numbers(self) -> Array:
         """That of each row, in the narrowest type: numpy's time goes by the byte."""

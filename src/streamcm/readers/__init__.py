@@ -1,8 +1,8 @@
 """Files as people save them, and data frames, streamed as batches of Arrow columns.
 
-`finding` finds them, and `scanning` drives a `reading` of each. A format (`parquet`, `delimited`, `jsonl`,
-`xlsx`, `frames`, `sql`) cuts a source into pieces, and `selection` takes the named columns from
-those. A spelling (`labels`, `numbers`, `times`) settles what only a whole column of text can
+`finding` finds them, and `scanning` drives a `reading` of each. A format (`parquet`, `delimited`,
+`jsonl`, `xlsx`, `frames`, `sql`) cuts a source into pieces, and `selection` takes the named columns
+from those. A spelling (`labels`, `numbers`, `times`) settles what only a whole column of text can
 tell, such as its decimal mark. What a value then is, `streamcm.values` says.
 """
 

@@ -94,6 +94,6 @@ def _open_text(text: Text, wanted: Sequence[str], options: Options) -> Table:
         raise FileError("the file is empty")
     if re.match(rb"\[\s*[{\]]", head):
         raise FileError("this is a JSON array: write one object to a line, as jq -c '.[]' does")
-    if re.match(rb"(?:(?:#|//|```).*\n\s*)*\{", head):  # a comment is then refused by its line
+    if re.match(rb'\{|(?:(?:#|//|```).*\n\s*)+\{ *"', head):  # its reader names such a line
         return open_jsonl(text, wanted)
     return open_delimited(text, wanted, options.sql)

@@ -60,7 +60,8 @@ class Labels:
 
 def _spellings(codes: pa.DictionaryArray) -> list[str]:
     """The dictionary's entries, with those that no row uses empty."""
-    used = np.bincount(codes.indices.drop_null().to_numpy(), minlength=len(codes.dictionary))
+    used = np.zeros(len(codes.dictionary), bool)
+    used[codes.indices.drop_null().to_numpy()] = True
     if len(entries := np.flatnonzero(used)) > CLASSES:
         reason = (
             f"one of more than {CLASSES:,} different labels: is this a column of ids or scores?"

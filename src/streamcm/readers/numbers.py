@@ -31,6 +31,7 @@ _SPELLED = {
     r"|\d+(?:[.,]\d*)?e[+-]?\d+|nan|inf|infinity)$"
     for mark, thousands in _THOUSANDS.items()
 }
+# A number that only a decimal point explains.
 _is_fraction = re.compile(r"-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,}))").fullmatch
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 

@@ -13,20 +13,15 @@ from streamcm.readers.labels import Labels
 from streamcm.readers.nested import NOT_A_VALUE
 from streamcm.readers.numbers import Numbers
 from streamcm.readers.options import Column, Options
-from streamcm.readers.pieces import (
-    Batch,
-    FileError,
-    Piece,
-    Source,
-    Table,
-    length,
-)
+from streamcm.readers.pieces import Batch, FileError, Piece, Source, Table, length
 from streamcm.readers.selection import Selection
 from streamcm.readers.times import Times
 from streamcm.values.columns import is_text
 
 _SURVEY_ROWS = 1 << 5  # the first few rows nearly always settle a column
-_NO_TIMES = ("number", "label", "flag")
+# Types that are refused as a whole, since Python cannot show a value that has nanoseconds.
+_UNFIT = dict.fromkeys(("number", "label", "flag"), pa.types.is_temporal)
+_UNFIT["time"] = pa.types.is_duration
 _NOTHING = Piece(tuple, str, 1.0)
 
 
@@ -84,10 +79,7 @@ class Reading:
         values = batch[column]
         if pa.types.is_nested(values.type):
             raise FileError(f"column {column.name!r} is {NOT_A_VALUE}")
-        is_time = pa.types.is_temporal(values.type)
-        if (is_time and column.kind in _NO_TIMES) or (
-            pa.types.is_duration(values.type) and column.kind == "time"
-        ):
+        if column.kind in _UNFIT and _UNFIT[column.kind](values.type):
             raise _unfit(column, values)
         try:
             return self._spellings[column](values)
