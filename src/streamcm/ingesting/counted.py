@@ -67,8 +67,9 @@ class Counted:
         def piled(counts: list[tuple[Cells, Cells]], summary: Summary) -> Summary:
             for pair in counts:
                 for pile, cells in zip(self._piles, pair, strict=True):
-                    owner = {"owner": constant(number, len(cells), np.int32)}
-                    pile.add(cells if "owner" in cells else cells.replace(owner))
+                    if "owner" not in cells:
+                        cells = cells.replace({"owner": constant(number, len(cells), np.int32)})
+                    pile.add(cells)
             return summary
 
         summary = Summary.of(piled(*batch) for batch in batches if batch)

@@ -4,6 +4,7 @@ import abc
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -99,7 +100,7 @@ def row_after(before: int, row: int) -> str:
     return f"row {before + row + 1}"
 
 
-def length(batch: Batch) -> int:
+def length(batch: Mapping[Any, pa.Array]) -> int:
     return len(next(iter(batch.values())))
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamcm import threads
 from streamcm.errors import InputError
 from streamcm.readers.options import Column, Options
-from streamcm.readers.pieces import BATCH_ROWS, Piece, Source, naming
+from streamcm.readers.pieces import BATCH_ROWS, Piece, Source, length, naming
 from streamcm.readers.reading import Reading, Request
 
 type Together[T] = Callable[[dict[str, pa.Array], Sequence[tuple[Source, int]]], Iterable[T]]
@@ -114,8 +114,6 @@ def _run_together[T](bundle: Sequence[_Task], together: Together[T]) -> list[_Ra
     if not batches:
         return [(source, progress, []) for source, progress, _ in read]
     joined = {key: pa.concat_arrays([batch[key] for batch in batches]) for key in batches[0]}
-    parts = [
-        (source, len(next(iter(batch.values())))) for source, _, some in read for batch in some
-    ]
+    parts = [(source, length(batch)) for source, _, some in read for batch in some]
     results = iter(together(joined, parts))
     return [(source, progress, [next(results) for _ in some]) for source, progress, some in read]

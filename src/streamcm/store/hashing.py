@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.values.columns import Array
+from streamcm.counts import kernel
+from streamcm.values.columns import Array, text_bytes
 
 MIXER = 0xD6E8FEB86659FD93
 _SEEDS = np.array([[0x9E3779B97F4A7C15], [0xC2B2AE3D27D4EB4F]], np.uint64)  # of each lane
@@ -36,18 +37,16 @@ def mixed(values: Array, multiplier: Array | int = MIXER) -> Array:
 
 def hashed(ids: pa.Array) -> dict[str, Array]:
     """The columns `h1` and `h2`. Each mixes the length and then the bytes, eight at a time."""
-    offsets = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, 4 * ids.offset)
-    content, lanes = np.frombuffer(ids.buffers()[2], np.uint8), np.empty((2, len(ids)), np.uint64)
+    lanes = np.empty((2, len(ids)), np.uint64)
     for start in range(0, len(ids), _BLOCK):
-        ends = offsets[start : start + _BLOCK + 1]
-        data = np.append(content[ends[0] : ends[-1]], np.zeros(8, np.uint8))
-        lanes[:, start : start + _BLOCK] = _lanes(data, ends[:-1] - ends[0], np.diff(ends))
+        lanes[:, start : start + _BLOCK] = _lanes(*text_bytes(ids[start : start + _BLOCK]))
     return {"h1": lanes[0].view(np.int64), "h2": lanes[1].view(np.int64)}
 
 
-def _lanes(data: Array, starts: Array, lengths: Array) -> Array:
+def _lanes(content: Array, lengths: Array) -> Array:
+    data, starts = np.append(content, np.zeros(8, np.uint8)), lengths.cumsum() - lengths
     words: Array = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-    shortest, longest = int(lengths.min()), int(lengths.max())
+    shortest, longest = kernel.span(lengths)
     if shortest == longest:  # as most ids are: then their words lie evenly apart
         lengths = lengths[:1]
     seeded = mixed(np.tile(lengths.astype(np.uint64), (2, 1)), _SEEDS)

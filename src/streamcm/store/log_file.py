@@ -25,7 +25,7 @@ from streamcm.store.log_rows import FORGOTTEN, RELABEL, positions
 from streamcm.timeline.settings import Codebooks, Settings, recoding
 from streamcm.values import times
 from streamcm.values.codebook import TextBook
-from streamcm.values.columns import Array
+from streamcm.values.columns import Array, constant
 
 # The kinds of committed logs. A new prediction has to be looked for in few of the first kind.
 PREDICTIONS, LABELLED, LABELS, ERASURES = "predictions", "labelled", "labels", "erasures"
@@ -140,7 +140,7 @@ class LogFile:
     def _rows(self, records: Array) -> Rows:
         columns = {name: records[name] for name in self._record.names or ()}
         for name, value in self.file.footer.get("constants", {}).items():
-            columns[name] = np.broadcast_to(value, len(records))
+            columns[name] = constant(value, len(records))
         rows = Rows({k: v.astype(FIELDS.get(k, CODE).dtype) for k, v in columns.items()})
         rows = format1.log_rows(rows) if self.file.footer["format"] == 1 else rows
         # What marks a row as no prediction is not a label's code.

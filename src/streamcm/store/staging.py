@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 
 from streamcm import threads
+from streamcm.counts import kernel
 from streamcm.counts.cells import Cells
 from streamcm.counts.rows import Rows
 from streamcm.sealed import Sealed
@@ -68,7 +69,7 @@ class Staging:
         for kind, own in kinds.items():
             for rows in Rows.concat(own).pieces(logs.ROWS):
                 name, size, place = self._create(IDS, functools.partial(write, rows=in_order(rows)))
-                span = int(rows["time"].min()), int(rows["time"].max())
+                span = kernel.span(rows["time"])
                 files.append(File(name, kind, len(rows), size, span, filter=place))
         return files
 

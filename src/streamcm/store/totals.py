@@ -25,6 +25,8 @@ from streamcm.timeline.timeline import Timeline
 from streamcm.values import times
 from streamcm.values.codebook import label_array
 
+_TRIED = 2048  # lines
+
 
 def timeline(
     view: View,
@@ -69,9 +71,13 @@ def timeline(
 
 
 def _pooled(cells: Cells) -> Cells:
-    """Files that ran side by side, as Spark's parts do, each have their own line for a cell."""
-    first = cells.cut(0, 2048)
-    return cells.summed() if len(cells) > 8192 and len(first.summed()) < 1536 else cells
+    """Files that ran side by side, as Spark's parts do, each have their own line for a cell.
+
+    Summing is dear, so it is done only if it takes a quarter off the first lines.
+    """
+    if len(cells) <= 4 * _TRIED:
+        return cells
+    return cells.summed() if len(cells.cut(0, _TRIED).summed()) < _TRIED * 3 // 4 else cells
 
 
 type _Read = Callable[[str], Iterator[Cells]]

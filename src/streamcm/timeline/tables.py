@@ -123,7 +123,7 @@ def write(
         nonlocal weighted
         items = ((s, cells) for s in sections for cells in Cells.regrouped(sections[s], _GROUP))
         for section, cells, columns in threads.in_order(encode, items):
-            span = int(cells["window"].min()), int(cells["window"].max())
+            span = kernel.span(cells["window"])
             windows.extend(span)
             weighted |= "w" in cells
             if section == DECISIONS:
@@ -165,8 +165,9 @@ def _narrowed(schema: pa.Schema, segments: Mapping[str, str], scores: Sequence[C
     least = min((low for low, _ in spans("truth")), default=0)
     nullable |= {"y_true": least < 0} | ({"observable": True} if least == HIDDEN else {})
     for key, name in _text_columns(segments).items():
-        if any(high for _, high in spans(key)):
-            nullable[name] = any(not low for low, _ in spans(key))
+        codes = spans(key)
+        if any(high for _, high in codes):
+            nullable[name] = any(not low for low, _ in codes)
     return pa.schema(f.with_nullable(nullable[f.name]) for f in schema if f.name in nullable)
 
 
